@@ -1,0 +1,8 @@
+"""Multi-target prediction: one fit gives P(Y | x), and every prediction is a query on it."""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+# The exports are listed in __init__.pyi and imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""Batches of P(Y | x): the query contract, and one file a kind."""

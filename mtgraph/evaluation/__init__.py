@@ -1,0 +1,1 @@
+"""Split data, compare models and measure their uncertainty."""

@@ -1,0 +1,1 @@
+"""Models of the joint distribution of the targets."""

@@ -1,0 +1,1 @@
+"""Models that share strength between real-valued targets or tasks."""

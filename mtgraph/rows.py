@@ -1,0 +1,153 @@
+"""Work on rows in blocks: lazily, in bounded memory and on several threads."""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+import joblib
+import numpy as np
+from scipy import sparse
+from threadpoolctl import ThreadpoolController
+
+Array: TypeAlias = np.ndarray
+Matrix: TypeAlias = Any
+"""A 2-D numpy array or a scipy CSR array."""
+Rows: TypeAlias = slice | np.ndarray
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MAX_RESULT_BYTES = 8 * 2**30
+BLOCK_CELLS = 2**18  # a block's working set stays near the processor's caches
+
+
+class Lazy:
+    """The rows of ``function(*inputs)``, computed only for the rows that are asked for.
+
+    Each input has one entry a row (an array, a sparse matrix or another `Lazy`), or is None.
+    """
+
+    def __init__(self, function: Callable[..., Any], *inputs: Any) -> None:
+        self.function = function
+        self.inputs = inputs
+
+    def __len__(self) -> int:
+        return count_rows(self.inputs[0])
+
+    def __getitem__(self, rows: Rows) -> "Lazy":
+        return Lazy(self.function, *(None if part is None else part[rows] for part in self.inputs))
+
+
+def computed(value: Any) -> Any:
+    """Return `value`, evaluated if it is `Lazy`."""
+    return value.function(*map(computed, value.inputs)) if isinstance(value, Lazy) else value
+
+
+def count_rows(value: Any) -> int:
+    """The number of rows of an array, sparse matrix, frame, list or `Lazy`."""
+    return value.shape[0] if sparse.issparse(value) else len(value)
+
+
+def dense(matrix: Matrix) -> Array:
+    """`matrix` as a numpy array."""
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def linear_scores(coef: Matrix, intercept: Array, X: Matrix, offset: Array | None = None) -> Array:
+    """``X @ coef + intercept + offset``, for dense or sparse `X` (n, d) and `coef` (d, k)."""
+    scores = dense(X @ coef) + intercept
+    return scores if offset is None else scores + offset
+
+
+def allocate(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    """An empty result array, refused if it would pass `MAX_RESULT_BYTES`."""
+    check_size(shape, np.dtype(dtype).itemsize)
+    return np.empty(shape, dtype)
+
+
+def check_size(shape: tuple[int, ...], itemsize: int = 8) -> None:
+    """Refuse a result that would pass `MAX_RESULT_BYTES`."""
+    size = math.prod(map(int, shape)) * itemsize
+    if size > MAX_RESULT_BYTES:
+        raise ValueError(
+            f"A result of shape {shape} is too large for memory: the limit is "
+            f"{MAX_RESULT_BYTES / 2**30:g} GiB (mtgraph.rows.MAX_RESULT_BYTES). "
+            "Ask for less, or for fewer rows at a time, as in p[:1000]."
+        )
+
+
+def row_blocks(n_rows: int, cells_per_row: int) -> list[slice]:
+    """Slices that cover the rows, at least one. They never depend on the number of threads."""
+    size = int(np.clip(BLOCK_CELLS // max(cells_per_row, 1), 1, 8192))
+    return [slice(start, min(start + size, n_rows)) for start in range(0, max(n_rows, 1), size)]
+
+
+def map_blocks(
+    function: Callable[[slice], Any], n_rows: int, cells_per_row: int, n_jobs: int | None = 1
+) -> Any:
+    """Stack ``function(rows)`` over blocks of rows.
+
+    `function` returns an array or a tuple of arrays, with rows first, or a sparse matrix.
+    """
+    head, *rest = row_blocks(n_rows, cells_per_row)
+    first = function(head)
+    if not rest:
+        return first
+    if sparse.issparse(first):
+        return sparse.vstack([first, *map_threads(function, rest, n_jobs)], format="csr")
+    is_tuple = isinstance(first, tuple)
+    results = [allocate((n_rows, *a.shape[1:]), a.dtype) for a in (first if is_tuple else [first])]
+
+    def store(rows: slice, parts: Any) -> None:
+        for result, part in zip(results, parts if is_tuple else [parts], strict=True):
+            result[rows] = part
+
+    store(head, first)
+    map_threads(lambda rows: store(rows, function(rows)), rest, n_jobs)
+    return tuple(results) if is_tuple else results[0]
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """None means every core, or ``OMP_NUM_THREADS`` if set; other values are as in joblib."""
+    if n_jobs is None:
+        limit = os.environ.get("OMP_NUM_THREADS", "")
+        return int(limit) if limit.isdigit() and int(limit) else _cores()
+    return n_jobs if n_jobs > 0 else max(_cores() + 1 + n_jobs, 1)
+
+
+def map_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
+) -> list[Result]:
+    """``[function(item) for item in items]`` on threads. A nested call stays on its thread."""
+    n_threads = min(count_threads(n_jobs), len(items))
+    if n_threads <= 1 or threading.current_thread().name.startswith(__name__):
+        return [function(item) for item in items]
+    # A pool for each call leaves nothing for a fork to break.
+    pool = ThreadPoolExecutor(n_threads, thread_name_prefix=__name__)
+    with _single_threaded_blas():
+        try:
+            return list(pool.map(function, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+_cores = cache(joblib.cpu_count)
+_thread_pools = cache(ThreadpoolController)
+_blas_limit_held = threading.Lock()
+
+
+@contextmanager
+def _single_threaded_blas() -> Iterator[None]:
+    # The limit is process-wide, so only one of several concurrent callers sets and restores it.
+    if not _blas_limit_held.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _blas_limit_held.release()

@@ -1,0 +1,1 @@
+"""Learn graphs over the targets, and test their dependence given x."""

@@ -1,0 +1,22 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from benchmarks import data
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=30,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """`benchmarks.data`, or a skip when the public data sets are not at hand."""
+    if data.FOLDER is None or not data.FOLDER.is_dir():
+        pytest.skip("MTGRAPH_DATA is not set")
+    return data
