@@ -1,0 +1,46 @@
+"""What every inference engine answers, exactly or not."""
+
+from typing import NamedTuple, Protocol
+
+from mtgraph.inference.graph import FactorGraph
+from mtgraph.rows import Array
+
+
+class Beliefs(NamedTuple):
+    """Log Z and marginals, in the graph's layout. An impossible row has -inf and zeros."""
+
+    log_partition: Array
+    """(n,)"""
+    unary: Array
+    """(n, n_unary)"""
+    tables: Array
+    """(n, n_table), or (n_table,) if summed over rows with weights."""
+
+
+class Engine(Protocol):
+    """Inference on one graph, for a block of rows, on the calling thread.
+
+    Every query takes log-potentials ``unary`` (n, n_unary) and ``tables``, (n_table,) or
+    (n, n_table). They may be -inf, but not +inf or NaN. A row's answer never depends on other rows.
+    """
+
+    graph: FactorGraph
+    exact: bool
+    """Whether every answer is exact, whatever the scores."""
+    cells_per_row: int
+    """For `mtgraph.rows.map_blocks`: gives blocks that are efficient, yet soon done."""
+
+    def log_partition(self, unary: Array, tables: Array) -> Array:
+        """Log Z (n,)."""
+
+    def marginals(self, unary: Array, tables: Array) -> tuple[Array, Array]:
+        """Log Z (n,) and the probability of each state (n, n_unary)."""
+
+    def beliefs(self, unary: Array, tables: Array, weights: Array | None = None) -> Beliefs:
+        """`marginals`, and those of the factors: by row, or summed with `weights` (n,)."""
+
+    def mode(self, unary: Array, tables: Array) -> tuple[Array, Array]:
+        """The best outcome found (n, m), and whether it is proved to be the best (n,)."""
+
+    def sample(self, unary: Array, tables: Array, uniforms: Array) -> Array:
+        """Outcomes (n, size, m), determined by `uniforms` (n or 1, size, m) in [0, 1)."""

@@ -1,0 +1,180 @@
+"""Exact inference: bucket elimination, compiled once into a list of table operations."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mtgraph.inference import junction_kernels as kernels
+from mtgraph.inference.engine import Beliefs
+from mtgraph.inference.graph import FactorGraph
+from mtgraph.inference.junction_kernels import ADD, COPY, ELIMINATE
+from mtgraph.rows import BLOCK_CELLS, Array
+
+_VECTOR_LANES = 32
+_MAX_LANES = 256
+_CACHED_CELLS = 2**16
+_MAX_WORK_CELLS = 2**23  # unless a single row needs more
+
+
+class JunctionTree:
+    """The exact `Engine`, for eliminating the targets of `graph` in `order`.
+
+    Ties between modes go to the lowest state, target by target from the end of `order`.
+    """
+
+    exact = True
+
+    def __init__(self, graph: FactorGraph, order: list[int]) -> None:
+        program = _Program(graph, order)
+        self.graph = graph
+        self.n_cells = program.n_cells + 1  # and a line of scratch
+        self._steps = np.array(program.steps, np.intp).reshape(-1, 9)
+        self._axes = np.array(program.axes, np.intp).reshape(-1, 2)
+        self._eliminations = self._steps[self._steps[:, 0] == ELIMINATE]
+        self._largest = int(np.max(self._steps[:, 3] * self._steps[:, 7], initial=1))
+        self._root = graph.n_unary + graph.n_table
+        vectors = max(min(_CACHED_CELLS // self.n_cells, _MAX_LANES) // _VECTOR_LANES, 1)
+        self._lanes = max(min(vectors * _VECTOR_LANES, _MAX_WORK_CELLS // self.n_cells), 1)
+        groups = BLOCK_CELLS // (self._lanes * max(graph.n_unary, self.n_cells // 64, 1))
+        self.cells_per_row = BLOCK_CELLS // (self._lanes * max(groups, 1))
+
+    def log_partition(self, unary: Array, tables: Array) -> Array:
+        log_z = np.empty(len(unary))
+        for rows, work, _ in self._collect(unary, tables):
+            log_z[rows] = work[self._root, : rows.stop - rows.start]
+        return log_z
+
+    def marginals(self, unary: Array, tables: Array) -> tuple[Array, Array]:
+        log_z, marginals = np.empty(len(unary)), np.empty(unary.shape)
+        for _ in self._calibrate(unary, tables, log_z, marginals):
+            pass
+        return log_z, marginals
+
+    def beliefs(self, unary: Array, tables: Array, weights: Array | None = None) -> Beliefs:
+        n, graph = len(unary), self.graph
+        log_z, marginals = np.empty(n), np.empty(unary.shape)
+        joint = np.empty((n, graph.n_table)) if weights is None else np.zeros(graph.n_table)
+        for rows, work in self._calibrate(unary, tables, log_z, marginals):
+            if weights is None:
+                kernels.unload(work, graph.n_unary, rows.start, joint)
+            else:
+                joint += work[graph.n_unary : self._root, : rows.stop - rows.start] @ weights[rows]
+        return Beliefs(log_z, marginals, joint)
+
+    def mode(self, unary: Array, tables: Array) -> tuple[Array, Array]:
+        codes = self._trace(unary, tables, np.zeros((1, 1, self.graph.n_targets)), best=True)
+        return codes[:, 0], np.ones(len(unary), bool)
+
+    def sample(self, unary: Array, tables: Array, uniforms: Array) -> Array:
+        uniforms = np.require(uniforms, np.float64, "CW")
+        if len(uniforms) not in (1, len(unary)) or uniforms.shape[2:] != (self.graph.n_targets,):
+            raise ValueError(f"uniforms must have shape (n or 1, size, m), not {uniforms.shape}.")
+        return self._trace(unary, tables, uniforms, best=False)
+
+    def _collect(
+        self, unary: Array, tables: Array, best: bool = False
+    ) -> Iterator[tuple[slice, Array, Array]]:
+        """Each group of rows that fills the lanes, with the workspace after its upward pass."""
+        unary, tables = self.graph.kernel_inputs(unary, tables)
+        lanes = max(min(self._lanes, len(unary)), 1)
+        work, places = _aligned(self.n_cells, lanes), np.empty(self._largest, np.uint32)
+        for start in range(0, len(unary), lanes):
+            kernels.load(unary, tables, start, work)
+            kernels.collect(self._steps, self._axes, places, work, best)
+            yield slice(start, min(start + lanes, len(unary))), work, places
+
+    def _calibrate(
+        self, unary: Array, tables: Array, log_z: Array, marginals: Array
+    ) -> Iterator[tuple[slice, Array]]:
+        """As `_collect`, after the downward pass too. Fills `log_z` and `marginals` on the way."""
+        for rows, work, places in self._collect(unary, tables):
+            log_z[rows] = work[self._root, : rows.stop - rows.start]
+            kernels.distribute(self._steps, self._axes, places, work, self._root)
+            kernels.unload(work, 0, rows.start, marginals)
+            yield rows, work
+
+    def _trace(self, unary: Array, tables: Array, uniforms: Array, best: bool) -> Array:
+        codes = np.empty((len(unary), *uniforms.shape[1:]), np.intp)
+        for rows, work, _ in self._collect(unary, tables, best):
+            own = uniforms[rows] if len(uniforms) > 1 else uniforms
+            kernels.trace(self._eliminations, self._axes, work, own, codes[rows])
+        return codes
+
+
+def _aligned(lines: int, lanes: int) -> Array:
+    """A workspace that starts on a cache line, so that no vector straddles two."""
+    memory = np.empty(lines * lanes + 8)
+    skip = -memory.ctypes.data % 64 // 8 if lanes >= _VECTOR_LANES else 0
+    return memory[skip : skip + lines * lanes].reshape(lines, lanes)
+
+
+class _Table(NamedTuple):
+    size: int
+    start: int
+    scope: tuple[int, ...]
+
+
+class _Program:
+    """The steps that eliminate all targets. The workspace begins with the graph's own layout."""
+
+    def __init__(self, graph: FactorGraph, order: list[int]) -> None:
+        self.n_states: list[int] = graph.n_states.tolist()
+        self.steps: list[tuple[int, ...]] = []
+        self.axes: list[tuple[int, int]] = []
+        self.n_cells = 0
+        buckets = [[self._allocate((target,))] for target in range(graph.n_targets)]
+        rank = np.argsort(order).tolist().__getitem__
+        for scope in graph.scopes:
+            buckets[min(scope, key=rank)].append(self._allocate(scope))
+        root = self._allocate(())
+        for target in order:
+            message = self._eliminate(self._combine(buckets[target]), target)
+            if message.scope:
+                buckets[min(message.scope, key=rank)].append(message)
+            else:
+                self._broadcast(ADD, root, message)
+
+    def _allocate(self, scope: tuple[int, ...]) -> _Table:
+        table = _Table(math.prod([self.n_states[target] for target in scope]), self.n_cells, scope)
+        self.n_cells += table.size
+        return table
+
+    def _strides(self, table: _Table) -> dict[int, int]:
+        strides, stride = {}, 1
+        for target in reversed(table.scope):
+            strides[target] = stride
+            stride *= self.n_states[target]
+        return strides
+
+    def _combine(self, tables: list[_Table]) -> _Table:
+        """Add tables up, small ones first, so that a clique costs about twice its size."""
+        total, *others = sorted(tables)
+        for table in others:
+            if table.size >= total.size:
+                total, table = table, total
+            extra = tuple([target for target in table.scope if target not in total.scope])
+            if extra:
+                grown = self._allocate(extra + total.scope)
+                self._broadcast(COPY, grown, total)
+                total = grown
+            self._broadcast(ADD, total, table)
+        return total
+
+    def _broadcast(self, kind: int, table: _Table, operand: _Table) -> None:
+        strides, first = self._strides(operand), len(self.axes)
+        self.axes += [(self.n_states[v], strides.get(v, 0)) for v in reversed(table.scope)]
+        self.steps.append(
+            (kind, table.start, operand.start, operand.size, first, len(self.axes), 0, 0, 0)
+        )
+
+    def _eliminate(self, table: _Table, target: int) -> _Table:
+        message = self._allocate(tuple([other for other in table.scope if other != target]))
+        strides, first = self._strides(table), len(self.axes)
+        own = target, self.n_states[target], strides.pop(target)
+        self.axes += strides.items()
+        self.steps.append(
+            (ELIMINATE, table.start, message.start, message.size, first, len(self.axes), *own)
+        )
+        return message

@@ -1,0 +1,190 @@
+"""Run a junction tree's steps on many rows at once.
+
+The workspace has a line for each table entry and a *lane* for each row, so the innermost loops
+vectorise. The upward pass works in logs, which makes it right for any scores, and leaves in each
+clique P(eliminated target | the clique's other targets). Marginals and samples follow from those;
+for the mode they are 0 or 1.
+"""
+
+import math
+
+import numpy as np
+
+from mtgraph.jit import kernel
+from mtgraph.rows import Array
+
+# A step is (kind, table, operand, size, first axis, last axis + 1, target, states, stride).
+# COPY and ADD broadcast the `size` entries at `operand` into `table`; their axes are (length,
+# stride in the operand), fastest first. ELIMINATE sums `target` out of `table`, into the `size`
+# entries at `operand`; its axes are (other target, stride in the table).
+COPY, ADD, ELIMINATE = range(3)
+
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
+_ATANH_SERIES = tuple(1 / k for k in range(29, 0, -2))
+_LN_2 = math.log(2)
+
+
+@kernel
+def _exp(x: float) -> float:
+    """exp(x) for x <= 0, and 0 for NaN. Unlike the C library's, it vectorises."""
+    power = np.floor(x * (1 / _LN_2) + 0.5)
+    rest = x - power * _LN_2
+    series = 0.0
+    for coefficient in _EXP_SERIES:
+        series = series * rest + coefficient
+    exponent_bits = np.float64(power + (2.0**52 + 1023)).view(np.int64) << 52
+    return series * np.int64(exponent_bits).view(np.float64) if x > -708 else 0.0
+
+
+@kernel
+def _log1p(x: float) -> float:
+    """log(1 + x) for x in [0, 1], likewise."""
+    ratio = x / (2 + x)
+    series = 0.0
+    for coefficient in _ATANH_SERIES:
+        series = series * (ratio * ratio) + coefficient
+    return 2 * ratio * series
+
+
+@kernel
+def _locate(axes: Array, first: int, last: int, operand: int, places: Array) -> int:
+    """Fill `places` with the operand's entry for each entry of a table, and count them."""
+    places[0] = operand
+    count = 1
+    for axis in range(first, last):
+        shift = axes[axis, 1]
+        for entry in range(count * (axes[axis, 0] - 1)):
+            places[count + entry] = places[entry] + shift
+        count *= axes[axis, 0]
+    return count
+
+
+@kernel
+def _sum_out_binary(work: Array, off: int, on: int, message: int) -> None:
+    for lane in range(work.shape[1]):
+        a, b = work[off, lane], work[on, lane]
+        odds = _exp(-abs(a - b))
+        likelier = 1 / (1 + odds)
+        work[message, lane] = (b if b > a else a) + _log1p(odds)
+        work[off, lane] = odds * likelier if b > a else likelier
+        work[on, lane] = likelier if b > a else odds * likelier
+
+
+@kernel
+def _reduce(work: Array, first: int, states: int, stride: int, message: int, best: bool) -> None:
+    """Sum or maximise over one target's states. The last line of `work` is scratch."""
+    lanes, total, stop = work.shape[1], len(work) - 1, first + states * stride
+    for lane in range(lanes):
+        work[message, lane], work[total, lane] = -np.inf, 0.0
+    for entry in range(first, stop, stride):
+        for lane in range(lanes):
+            work[message, lane] = max(work[message, lane], work[entry, lane])
+    for entry in range(first, stop, stride):
+        for lane in range(lanes):
+            gap = work[entry, lane] - work[message, lane]
+            weight = (gap == 0) * (1 - work[total, lane]) if best else _exp(gap)
+            work[entry, lane] = weight
+            work[total, lane] += weight
+    if not best:
+        for entry in range(first, stop, stride):
+            for lane in range(lanes):
+                work[entry, lane] /= max(work[total, lane], 1.0)
+        for lane in range(lanes):
+            work[message, lane] += math.log(work[total, lane])
+
+
+@kernel
+def load(unary: Array, tables: Array, start: int, work: Array) -> None:
+    """Give each lane a row's scores, and zero the line after them, where log Z gathers."""
+    n_unary, lanes = unary.shape[1], work.shape[1]
+    for lane in range(lanes):
+        row = min(start + lane, len(unary) - 1)
+        for entry in range(n_unary):
+            work[entry, lane] = unary[row, entry]
+        work[n_unary + tables.shape[1], lane] = 0.0
+        if len(tables) > 1:
+            for entry in range(tables.shape[1]):
+                work[n_unary + entry, lane] = tables[row, entry]
+    if len(tables) == 1:
+        for entry in range(tables.shape[1]):
+            shared = tables[0, entry]
+            for lane in range(lanes):
+                work[n_unary + entry, lane] = shared
+
+
+@kernel
+def collect(steps: Array, axes: Array, places: Array, work: Array, best: bool) -> None:
+    """The upward pass: sum-product, or max-product if `best`."""
+    for step in range(len(steps)):
+        kind, table, operand, size = steps[step, 0], steps[step, 1], steps[step, 2], steps[step, 3]
+        if kind == ELIMINATE:
+            states, stride = steps[step, 7], steps[step, 8]
+            for outer in range(0, size, stride):
+                for inner in range(stride):
+                    first, message = table + outer * states + inner, operand + outer + inner
+                    if states == 2 and not best:
+                        _sum_out_binary(work, first, first + stride, message)
+                    else:
+                        _reduce(work, first, states, stride, message, best)
+            continue
+        for entry in range(_locate(axes, steps[step, 4], steps[step, 5], operand, places)):
+            source = places[entry]
+            if kind == COPY:
+                for lane in range(work.shape[1]):
+                    work[table + entry, lane] = work[source, lane]
+            else:
+                for lane in range(work.shape[1]):
+                    work[table + entry, lane] += work[source, lane]
+
+
+@kernel
+def distribute(steps: Array, axes: Array, places: Array, work: Array, root: int) -> None:
+    """The downward pass: every table becomes the marginal distribution of its targets."""
+    lanes = work.shape[1]
+    for lane in range(lanes):
+        work[root, lane] = work[root, lane] > -np.inf
+    for step in range(len(steps) - 1, -1, -1):
+        kind, table, operand, size = steps[step, 0], steps[step, 1], steps[step, 2], steps[step, 3]
+        if kind == ELIMINATE:
+            states, stride = steps[step, 7], steps[step, 8]
+            for outer in range(0, size, stride):
+                for state in range(states):
+                    for inner in range(stride):
+                        entry = table + outer * states + state * stride + inner
+                        for lane in range(lanes):
+                            work[entry, lane] *= work[operand + outer + inner, lane]
+            continue
+        for entry in range(operand, operand + size):
+            for lane in range(lanes):
+                work[entry, lane] = 0.0
+        for entry in range(_locate(axes, steps[step, 4], steps[step, 5], operand, places)):
+            source = places[entry]
+            for lane in range(lanes):
+                work[source, lane] += work[table + entry, lane]
+
+
+@kernel
+def unload(work: Array, first: int, start: int, result: Array) -> None:
+    """Copy lines from `first` on into the rows of `result` from `start` on."""
+    for lane in range(min(work.shape[1], len(result) - start)):
+        for entry in range(result.shape[1]):
+            result[start + lane, entry] = work[first + entry, lane]
+
+
+@kernel
+def trace(steps: Array, axes: Array, work: Array, uniforms: Array, codes: Array) -> None:
+    """Draw `codes` (rows, size, m) from the root down, given the ELIMINATE `steps` alone."""
+    for draw in range(codes.shape[1]):
+        for step in range(len(steps) - 1, -1, -1):
+            target, states, stride = steps[step, 6], steps[step, 7], steps[step, 8]
+            for lane in range(len(codes)):
+                entry = steps[step, 1]
+                for axis in range(steps[step, 4], steps[step, 5]):
+                    entry += codes[lane, draw, axes[axis, 0]] * axes[axis, 1]
+                left = uniforms[min(lane, len(uniforms) - 1), draw, target]
+                chosen = 0
+                for state in range(states):
+                    probability = work[entry + state * stride, lane]
+                    chosen = state if (probability > 0) & (left >= 0) else chosen
+                    left -= probability
+                codes[lane, draw, target] = chosen
