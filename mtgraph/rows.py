@@ -63,6 +63,20 @@ def linear_scores(coef: Matrix, intercept: Array, X: Matrix, offset: Array | Non
     return scores if offset is None else scores + offset
 
 
+def check_weights(sample_weight: Any, n_rows: int) -> Array:
+    """(n,): finite weights, none negative and not all zero."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = np.asarray(sample_weight).astype(np.float64)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has the shape {weights.shape}, for {n_rows} rows.")
+    if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
+        raise ValueError(f"sample_weight is {weights[bad[0]]} in row {bad[0]}: it must be >= 0.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero: at least one row needs a positive weight.")
+    return weights
+
+
 def allocate(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     """An empty result array, refused if it would pass `MAX_RESULT_BYTES`."""
     check_size(shape, np.dtype(dtype).itemsize)

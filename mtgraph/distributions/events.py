@@ -1,0 +1,123 @@
+"""The probability of an event that is given as values of targets, or as a function of them."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mtgraph.errors import ApproximationWarning
+from mtgraph.losses.statistics import Scenarios
+from mtgraph.rows import Array
+from mtgraph.targets import TargetSpace, read_evidence
+
+if TYPE_CHECKING:
+    from mtgraph.distributions.base import Distribution
+
+MAX_TABULATED = 2**14
+
+
+def event_probability(p: "Distribution", event: Any) -> Array:
+    """See `Distribution.probability`."""
+    space = p.space
+    if isinstance(event, Mapping):
+        columns = [space.column(target) for target in event]
+        if space.n_states[columns].all():
+            given = p._given(*read_evidence(space, event, len(p)))
+            before, after = (q._map(lambda block: block._log_mass()) for q in (p, given))
+            return np.minimum(np.exp(after - before), 1.0)
+        return _by_scenarios(p, _matches(space, event))
+    if not callable(event):
+        raise ValueError(f"An event is a dict or a function of targets, not {event!r}.")
+    test = _taking_a_mapping(event, space)
+    columns = []
+    # The targets that the function reads are found by running it until it asks for no new one.
+    while space.n_states[columns].all() and np.log2(space.n_states[columns]).sum() <= np.log2(
+        MAX_TABULATED
+    ):
+        cases = space.outcomes(columns) if columns else np.zeros((1, 0), int)
+        try:
+            holds = _evaluate(test, space, columns, cases)
+        except _NeedsTarget as needed:
+            columns.append(needed.column)
+        else:
+            if not columns:
+                return np.full(len(p), float(holds[0]))
+            return p._map(lambda block: block._joint(columns) @ holds, len(holds))  # noqa: B023
+    return _by_scenarios(p, test)
+
+
+class _NeedsTarget(Exception):
+    def __init__(self, column: int) -> None:
+        self.column = column
+
+
+class _Outcome(Mapping[Hashable, Any]):
+    """The values of targets, by name or attribute: one each, or an array each."""
+
+    def __init__(self, space: TargetSpace, columns: list[int], codes: Array) -> None:
+        self._space, self._columns, self._codes = space, columns, codes
+
+    def __getitem__(self, target: Hashable) -> Any:
+        column = self._space.column(target)
+        if column not in self._columns:
+            raise _NeedsTarget(column)
+        return self._space.column_values(column, self._codes[..., self._columns.index(column)])[()]
+
+    __getattr__ = __getitem__
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._space.names)
+
+    def __len__(self) -> int:
+        return self._space.n_targets
+
+
+Test = Callable[[_Outcome], Any]
+
+
+def _taking_a_mapping(event: Callable[..., Any], space: TargetSpace) -> Test:
+    parameters = inspect.signature(event).parameters.values()
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return lambda outcome: event(**outcome)
+    names = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+    if len(names) == 1 and names[0] not in space.names:
+        return event
+    return lambda outcome: event(**{name: outcome[name] for name in names})
+
+
+def _matches(space: TargetSpace, event: Mapping[Hashable, Any]) -> Test:
+    real = np.isin(space.kinds, ["gaussian", "gamma"])
+    named = np.isin(np.arange(space.n_targets), [space.column(target) for target in event])
+    space.require(~(real & named), "An event of exact values (use a function)", "discrete or count")
+    sets = {t: list(v) if isinstance(v, set | frozenset) else v for t, v in event.items()}
+    return lambda y: np.all([np.isin(y[target], values) for target, values in sets.items()], axis=0)
+
+
+def _evaluate(test: Test, space: TargetSpace, columns: list[int], cases: Array) -> Array:
+    """(K,): whether the event holds in each of `cases` (K, len(columns))."""
+    try:
+        holds = np.asarray(test(_Outcome(space, columns, cases)))
+        if holds.shape == (len(cases),):
+            return holds.astype(bool)
+    except (ValueError, TypeError):
+        pass  # written for single values, with `and` or `if`
+    return np.array([bool(test(_Outcome(space, columns, case))) for case in cases])
+
+
+def _by_scenarios(p: "Distribution", test: Test) -> Array:
+    space = p.space
+    columns = list(range(space.n_targets))
+
+    def share(scenarios: Scenarios) -> Array:
+        holds = _evaluate(test, space, columns, scenarios.outcomes.reshape(-1, len(columns)))
+        found = scenarios.expect(holds.reshape(*scenarios.outcomes.shape[:2], 1))
+        return np.column_stack([found, np.full(len(found), scenarios.exact)])
+
+    probability, exact = p._map(lambda block: block._from_scenarios(share)).T
+    if not exact.all() and p.is_exact("probability"):
+        warnings.warn(
+            "This event's probability is estimated from samples.", ApproximationWarning, 4
+        )
+    return probability

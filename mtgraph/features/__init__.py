@@ -1,0 +1,14 @@
+"""X as users give it, to a numeric matrix."""
+
+from mtgraph.features.encoder import FeatureEncoder, fit_encoder
+from mtgraph.features.kernel import KernelMap, fit_kernel_map
+from mtgraph.features.scaling import Scaling, fit_scaling
+
+__all__ = [
+    "FeatureEncoder",
+    "KernelMap",
+    "Scaling",
+    "fit_encoder",
+    "fit_kernel_map",
+    "fit_scaling",
+]

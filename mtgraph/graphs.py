@@ -1,0 +1,112 @@
+"""Build and check graphs over the targets. They are plain networkx graphs.
+
+Examples
+--------
+>>> import mtgraph as mt
+>>> list(mt.graphs.chain(["a", "b", "c"]).edges)
+[('a', 'b'), ('b', 'c')]
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import combinations, pairwise
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from mtgraph.rows import Array
+from mtgraph.tables import some
+from mtgraph.taxonomy import from_paths
+
+__all__ = ["chain", "complete", "from_paths", "grid", "star"]
+
+Nodes = int | Iterable[Hashable]
+
+
+def chain(targets: Nodes) -> nx.DiGraph:
+    """Each target leads to the next. `targets` is their names, or their number."""
+    names = _names(targets)
+    return _graph(names, pairwise(names))
+
+
+def star(center: Hashable, leaves: Iterable[Hashable]) -> nx.DiGraph:
+    """`center` leads to each of the `leaves`."""
+    others = [leaf for leaf in leaves if leaf != center]
+    return _graph([center, *others], ((center, leaf) for leaf in others))
+
+
+def grid(targets: Nodes, n_columns: int) -> nx.DiGraph:
+    """Targets laid out row by row, each leading to the one on its right and the one below."""
+    names = _names(targets)
+    if n_columns < 1 or len(names) % n_columns:
+        raise ValueError(f"{len(names)} targets do not fill rows of {n_columns} columns.")
+    across = [pair for at, pair in enumerate(pairwise(names), start=1) if at % n_columns]
+    return _graph(names, [*across, *zip(names, names[n_columns:], strict=False)])
+
+
+def complete(targets: Nodes) -> nx.DiGraph:
+    """Each target leads to all later ones."""
+    names = _names(targets)
+    return _graph(names, combinations(names, 2))
+
+
+def edge_columns(graph: Any, names: Sequence[Hashable], *, directed: bool) -> Array:
+    """Check a user's `graph`, and return its distinct edges (E, 2) as sorted column numbers.
+
+    If `directed`, the graph must have no cycle; an undirected one is directed away from the first
+    column of each component, which is faithful only for a forest. Otherwise directions are dropped.
+    """
+    if not isinstance(graph, nx.Graph):
+        raise ValueError(
+            f"graph must be a networkx graph, not {graph!r}. Edges make one: nx.DiGraph([(a, b)])."
+        )
+    column = {name: position for position, name in enumerate(names)}
+    if unknown := [node for node in graph if node not in column]:
+        raise ValueError(
+            f"The graph has the node {some(unknown)}, which Y lacks. Nodes are Y's column names, "
+            f"or its column numbers if it has none: {some(names)}."
+        )
+    if loops := list(nx.nodes_with_selfloops(graph)):
+        raise ValueError(f"The graph has a cycle from {some(loops)} to itself. Remove that edge.")
+    edges = graph.edges()
+    if directed and graph.is_directed():
+        require_acyclic(graph)
+    elif directed:
+        edges = _directed_forest(nx.Graph(graph), column)
+    pairs = np.array([(column[a], column[b]) for a, b in edges], dtype=np.int64).reshape(-1, 2)
+    return np.unique(pairs if directed else np.sort(pairs, axis=1), axis=0)
+
+
+def from_edge_columns(edges: Array, names: Sequence[Hashable], *, directed: bool) -> nx.Graph:
+    """The graph over all `names` whose edges (E, 2) are given as column numbers."""
+    named = ((names[a], names[b]) for a, b in edges.tolist())
+    return _graph(names, named, nx.DiGraph if directed else nx.Graph)
+
+
+def require_acyclic(graph: nx.DiGraph) -> None:
+    """Raise an error that names a cycle, if there is one."""
+    if not nx.is_directed_acyclic_graph(graph):
+        nodes = [edge[0] for edge in nx.find_cycle(graph)]
+        path = " -> ".join(map(repr, [*nodes, nodes[0]]))
+        raise ValueError(f"The graph has a cycle: {path}. Remove or reverse one of these edges.")
+
+
+def _directed_forest(graph: nx.Graph, column: dict[Hashable, int]) -> list[tuple[Any, Any]]:
+    if len(graph) and not nx.is_forest(graph):
+        raise ValueError(
+            "This model is directed, and the undirected graph has a cycle. "
+            "Give directions with nx.DiGraph, or use mt.CRF."
+        )
+    roots = [min(nodes, key=column.__getitem__) for nodes in nx.connected_components(graph)]
+    return [edge for root in roots for edge in nx.bfs_edges(graph, root)]
+
+
+def _names(targets: Nodes) -> list[Hashable]:
+    return list(targets) if isinstance(targets, Iterable) else list(range(targets))
+
+
+def _graph(nodes: Iterable[Hashable], edges: Iterable[Any], kind: type = nx.DiGraph) -> Any:
+    graph = kind()
+    graph.add_nodes_from(nodes)
+    graph.add_edges_from(edges)
+    return graph

@@ -1,0 +1,96 @@
+"""The loss contract: one object is the metric, the scorer and the Bayes decoder."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mtgraph.losses.pairs import align
+from mtgraph.losses.scorer import Scorer
+from mtgraph.losses.statistics import Statistics
+from mtgraph.rows import Array, check_weights, dense, map_blocks
+from mtgraph.targets import TargetSpace
+
+
+class Loss(ABC):
+    """A loss; lower is better. Subclasses are frozen dataclasses.
+
+    Attributes
+    ----------
+    needs : "binary", "discrete", "numeric" or "any"
+        The targets that it applies to.
+    decides_numbers : bool
+        Whether its decisions are scores or real values, and not states.
+    """
+
+    needs: ClassVar[str] = "binary"
+    decides_numbers: ClassVar[bool] = False
+
+    def __call__(self, Y: Any, H: Any, sample_weight: Any = None) -> float:
+        """The mean loss of the decisions `H` for the truth `Y`. NaN cells of `Y` do not count."""
+        values, counts = self.by_row(Y, H)
+        weights = counts * check_weights(sample_weight, len(values))
+        if not weights.any():
+            raise ValueError("Y has no observed cell to score.")
+        return float(np.average(values[weights > 0], weights=weights[weights > 0]))
+
+    def by_row(self, Y: Any, H: Any) -> tuple[Array, Array]:
+        """Each row's loss (n,), and how much that row counts in the mean (n,)."""
+        space, truth, decisions = self._read(Y, H)
+        self.check(space)
+
+        def on_rows(rows: slice) -> tuple[Array, Array]:
+            y, h = dense(truth[rows]), dense(decisions[rows])
+            if (gaps := np.argwhere(np.isnan(h) & ~np.isnan(y))).size:
+                row, target = gaps[0, 0] + rows.start, space.names[gaps[0, 1]]
+                raise ValueError(f"The prediction for {target!r} is missing in row {row}.")
+            return self.evaluate(space, y, h), self.row_counts(space, ~np.isnan(y))
+
+        return map_blocks(on_rows, truth.shape[0], space.n_targets)
+
+    def scorer(self) -> Scorer:
+        """A scikit-learn scorer: minus this loss, of the decisions that are best for it."""
+        return Scorer(self)
+
+    def check(self, space: TargetSpace) -> None:
+        """Raise if the loss does not apply to these targets."""
+        space.require(self.applies_to(space), repr(self), self.needs)
+
+    def applies_to(self, space: TargetSpace) -> Array:
+        """(m,)"""
+        if self.needs == "numeric":
+            words = space.target_of_state[np.isnan(space.state_numbers)]
+            return ~np.isin(np.arange(space.n_targets), words)
+        if self.needs == "binary":
+            return space.n_states == 2
+        return space.n_states >= (1 if self.needs == "discrete" else 0)
+
+    def decision_space(self, space: TargetSpace) -> TargetSpace:
+        """The space that decisions are coded in."""
+        return space.as_real() if self.decides_numbers else space
+
+    @abstractmethod
+    def evaluate(self, space: TargetSpace, Y: Array, H: Array) -> Array:
+        """(n,): the loss of decisions `H` for the codes `Y` (n, m), over its observed cells."""
+
+    def row_counts(self, space: TargetSpace, observed: Array) -> Array:
+        """(n,): how much each row counts in a mean."""
+        return observed.any(axis=1).astype(np.float64)
+
+    @abstractmethod
+    def decide(self, p: Statistics) -> tuple[Array, Array | bool]:
+        """The decisions (n, m) of least expected loss, and whether they are proved to be so."""
+
+    def risk(self, p: Statistics, H: Array) -> Array:
+        """(n,): the expected loss of `H` (n, m)."""
+
+        def expected(scenarios: Any, decisions: Array) -> Array:
+            rows, outcomes = np.nonzero(scenarios.weights)
+            Y = scenarios.outcomes[np.minimum(rows, len(scenarios.outcomes) - 1), outcomes]
+            values = self.evaluate(p.space, Y.astype(np.float64), decisions[rows])
+            return np.bincount(rows, values * scenarios.weights[rows, outcomes], len(decisions))
+
+        return p.with_scenarios(expected, H)
+
+    def _read(self, Y: Any, H: Any) -> tuple[TargetSpace, Any, Any]:
+        return align(Y, H, needs=self.needs, decides_numbers=self.decides_numbers)

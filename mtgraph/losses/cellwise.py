@@ -1,0 +1,75 @@
+"""Losses that split by cell, so that each target is decided on its own."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from mtgraph.losses.base import Loss
+from mtgraph.losses.statistics import Statistics
+from mtgraph.rows import Array
+from mtgraph.targets import TargetSpace
+
+
+class CellLoss(Loss):
+    """A weighted mean over the observed cells."""
+
+    @abstractmethod
+    def cell_losses(self, space: TargetSpace, Y: Array, H: Array) -> Array:
+        """(n, m). Cells where `Y` is NaN may hold anything."""
+
+    @abstractmethod
+    def cell_risks(self, p: Statistics, H: Array) -> Array:
+        """(n, m): the expectation of `cell_losses`."""
+
+    def target_weights(self, space: TargetSpace) -> Array:
+        return np.ones(space.n_targets)
+
+    def evaluate(self, space: TargetSpace, Y: Array, H: Array) -> Array:
+        observed = ~np.isnan(Y)
+        cells = np.where(observed, self.cell_losses(space, Y, H), 0.0)
+        counts = self.row_counts(space, observed)
+        return cells @ self.target_weights(space) / np.where(counts > 0, counts, 1.0)
+
+    def row_counts(self, space: TargetSpace, observed: Array) -> Array:
+        return observed @ self.target_weights(space)
+
+    def risk(self, p: Statistics, H: Array) -> Array:
+        return np.average(self.cell_risks(p, H), axis=1, weights=self.target_weights(p.space))
+
+
+@dataclass(frozen=True)
+class ByTarget(CellLoss):
+    """Several cell losses, each with the columns that it applies to: for mixed targets."""
+
+    parts: tuple[tuple[CellLoss, tuple[int, ...]], ...]
+
+    needs = "any"
+
+    def check(self, space: TargetSpace) -> None:
+        for loss, columns in self.parts:
+            elsewhere = ~np.isin(np.arange(space.n_targets), columns)
+            space.require(elsewhere | loss.applies_to(space), repr(loss), loss.needs)
+
+    def decision_space(self, space: TargetSpace) -> TargetSpace:
+        real = [j for loss, columns in self.parts if loss.decides_numbers for j in columns]
+        return space.as_real(np.isin(np.arange(space.n_targets), real)) if real else space
+
+    def cell_losses(self, space: TargetSpace, Y: Array, H: Array) -> Array:
+        return self._merged([loss.cell_losses(space, Y, H) for loss, _ in self.parts])
+
+    def cell_risks(self, p: Statistics, H: Array) -> Array:
+        own = [np.where(np.isin(np.arange(H.shape[1]), columns), H, 0) for _, columns in self.parts]
+        return self._merged(
+            [loss.cell_risks(p, h) for (loss, _), h in zip(self.parts, own, strict=True)]
+        )
+
+    def decide(self, p: Statistics) -> tuple[Array, Array | bool]:
+        decisions, proofs = zip(*(loss.decide(p) for loss, _ in self.parts), strict=True)
+        return self._merged(list(decisions)), np.logical_and.reduce(np.broadcast_arrays(*proofs))
+
+    def _merged(self, by_part: list[Array]) -> Array:
+        merged = np.empty(by_part[0].shape)
+        for (_, columns), values in zip(self.parts, by_part, strict=True):
+            merged[:, columns] = values[:, columns]
+        return merged

@@ -1,0 +1,116 @@
+"""The F-measure of a row."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from mtgraph.jit import kernel
+from mtgraph.losses.base import Loss
+from mtgraph.losses.sizes import SizeExpansion, expand
+from mtgraph.losses.statistics import Statistics
+from mtgraph.rows import Array
+from mtgraph.targets import TargetSpace
+
+
+@dataclass(frozen=True)
+class FBeta(Loss):
+    """One minus the F-measure of each row; a larger `beta` favours recall.
+
+    Two empty label sets have F = 1. The decision is exact wherever the marginals are.
+
+    Examples
+    --------
+    >>> FBeta()([[1, 1, 0], [0, 0, 0]], [[1, 0, 1], [0, 0, 0]])
+    0.25
+    """
+
+    beta: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.beta < np.inf:
+            raise ValueError(f"beta must be a positive number, not {self.beta}.")
+
+    def evaluate(self, space: TargetSpace, Y: Array, H: Array) -> Array:
+        hits, n_true, n_predicted = overlap(Y, H)
+        total = self.beta**2 * n_true + n_predicted
+        return np.where(total > 0, 1 - (1 + self.beta**2) * hits / np.maximum(total, 1e-300), 0.0)
+
+    def decide(self, p: Statistics) -> tuple[Array, Array | bool]:
+        expansion = self.expansion(p.space.n_targets)
+        by_size = np.ascontiguousarray(expansion.coefficients.T)
+        moments = np.ascontiguousarray(expansion.moments(p))
+        decisions = _best_top_sets(moments, by_size, _empty_probability(p))
+        return decisions, p.is_exact("marginals") & expansion.converged
+
+    def risk(self, p: Statistics, H: Array) -> Array:
+        expansion = self.expansion(p.space.n_targets)
+        sizes = H.sum(axis=1).astype(np.intp)
+        gains = np.einsum(
+            "nqm,nm,qn->n", expansion.moments(p), H, expansion.coefficients[:, sizes - 1]
+        )
+        return 1 - np.where(sizes > 0, gains, _empty_probability(p))
+
+    def expansion(self, n_targets: int) -> SizeExpansion:
+        """What a true label is worth in a decision of each size from 1 to m."""
+        return _expansion(float(self.beta), n_targets)
+
+
+def overlap(Y: Array, H: Array) -> tuple[Array, Array, Array]:
+    """For each row's observed cells: how many are on in both, in `Y` and in `H`."""
+    true, predicted = Y > 0, (H > 0) & ~np.isnan(Y)
+    return (true & predicted).sum(axis=1), true.sum(axis=1), predicted.sum(axis=1)
+
+
+def _empty_probability(p: Statistics) -> Array:
+    return p.probability_of(np.zeros((1, p.space.n_targets)))
+
+
+@lru_cache(maxsize=16)
+def _expansion(beta: float, n_targets: int) -> SizeExpansion:
+    k = np.arange(1, n_targets + 1)
+    return expand(lambda s: (1 + beta**2) / (beta**2 * s + k), n_targets, two_sided=False)
+
+
+@kernel
+def _best_top_sets(moments: Array, by_size: Array, empty_values: Array) -> Array:
+    """For each size, the best set holds the labels of highest gain. Return the best of these."""
+    n_rows, n_terms, n_labels = moments.shape
+    decisions = np.zeros((n_rows, n_labels), np.int8)
+    gains = np.empty(n_labels)
+    for row in range(n_rows):
+        best, order = empty_values[row], np.arange(n_labels)
+        for size in range(1, n_labels + 1):
+            gains[:] = 0.0
+            for term in range(n_terms):
+                coefficient, moment = by_size[size - 1, term], moments[row, term]
+                for label in range(n_labels):
+                    gains[label] += coefficient * moment[label]
+            # Gains only fall with the size, so their sum bounds every larger set.
+            if gains.sum() <= best:
+                break
+            if size == 1:
+                _shell_sort(order, gains, n_labels // 3)
+            _shell_sort(order, gains, 1)  # the order changes little from one size to the next
+            value = 0.0
+            for place in range(size):
+                value += gains[order[place]]
+            if value > best + 1e-9:
+                best = value
+                decisions[row] = 0
+                for place in range(size):
+                    decisions[row, order[place]] = 1
+    return decisions
+
+
+@kernel
+def _shell_sort(order: Array, gains: Array, gap: int) -> None:
+    """Insertion passes at shrinking gaps, highest gain first. A last gap of 1 sorts fully."""
+    while gap > 0:
+        for place in range(gap, len(order)):
+            label = order[place]
+            while place >= gap and gains[order[place - gap]] < gains[label]:
+                order[place] = order[place - gap]
+                place -= gap
+            order[place] = label
+        gap //= 3

@@ -1,0 +1,128 @@
+"""Losses that count mistakes: by cell, or by whole row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mtgraph.losses.base import Loss
+from mtgraph.losses.cellwise import CellLoss
+from mtgraph.losses.statistics import Statistics
+from mtgraph.rows import Array
+from mtgraph.targets import TargetSpace
+
+TIE = 1e-12  # rounding must not break a tie, or a row's decision would depend on its batch
+
+
+@dataclass(frozen=True)
+class Hamming(CellLoss):
+    """The share of wrong cells. The best decision is each target's likeliest state.
+
+    Parameters
+    ----------
+    false_positive, false_negative : number, sequence by column or dict by target
+        The cost of each mistake. They may differ only for binary targets.
+    weights : the same
+        How much each target counts in the mean.
+
+    Examples
+    --------
+    >>> Hamming()([[1, None], [0, 1]], [[1, 0], [1, 1]])
+    0.333...
+    """
+
+    false_positive: Any = 1
+    false_negative: Any = 1
+    weights: Any = 1
+
+    needs = "discrete"
+
+    def __repr__(self) -> str:
+        given = {name: v for name, v in vars(self).items() if not (np.isscalar(v) and v == 1)}
+        return f"Hamming({', '.join(f'{name}={value!r}' for name, value in given.items())})"
+
+    def check(self, space: TargetSpace) -> None:
+        super().check(space)
+        false_positive, false_negative = self.costs(space)
+        unequal = false_positive != false_negative
+        space.require(~unequal | (space.n_states == 2), "Hamming with unequal costs", "binary")
+        self.target_weights(space)
+
+    def costs(self, space: TargetSpace) -> tuple[Array, Array]:
+        """(m,) and (m,): the costs of a false positive and of a false negative."""
+        return (
+            per_target(self.false_positive, space, "false_positive"),
+            per_target(self.false_negative, space, "false_negative"),
+        )
+
+    def target_weights(self, space: TargetSpace) -> Array:
+        return per_target(self.weights, space, "weights")
+
+    def cell_losses(self, space: TargetSpace, Y: Array, H: Array) -> Array:
+        false_positive, false_negative = self.costs(space)
+        return (Y != H) * np.where(H > Y, false_positive, false_negative)
+
+    def cell_risks(self, p: Statistics, H: Array) -> Array:
+        false_positive, false_negative = self.costs(p.space)
+        states = np.where(p.space.n_states > 0, p.space.starts[:-1] + H, 0).astype(np.intp)
+        right = np.take_along_axis(p.state_marginals(), states, axis=1)
+        return (1 - right) * np.where(H > 0, false_positive, false_negative)
+
+    def decide(self, p: Statistics) -> tuple[Array, Array | bool]:
+        space, marginals = p.space, p.state_marginals()
+        false_positive, false_negative = self.costs(space)
+        if space.is_binary:
+            gains = false_negative * marginals[:, 1::2] - false_positive * marginals[:, ::2]
+            return (gains > TIE).astype(space.dtype), p.is_exact("marginals")
+        owner, codes = space.target_of_state, space.code_of_state
+        saved = marginals * np.where(codes > 0, false_negative[owner], false_positive[owner])
+        discrete = np.flatnonzero(space.n_states)
+        starts = space.starts[discrete]
+        best = np.repeat(
+            np.maximum.reduceat(saved, starts, axis=1), space.n_states[discrete], axis=1
+        )
+        decisions = np.zeros((len(marginals), space.n_targets), space.dtype)
+        candidates = np.where(saved >= best - TIE, codes, codes.max())
+        decisions[:, discrete] = np.minimum.reduceat(candidates, starts, axis=1)
+        return decisions, p.is_exact("marginals")
+
+
+@dataclass(frozen=True)
+class SubsetZeroOne(Loss):
+    """The share of rows with any wrong cell. The best decision is the joint mode.
+
+    Examples
+    --------
+    >>> SubsetZeroOne()([[1, 0], [0, 1]], [[1, 0], [1, 1]])
+    0.5
+    """
+
+    needs = "discrete"
+
+    def evaluate(self, space: TargetSpace, Y: Array, H: Array) -> Array:
+        return ((Y != H) & ~np.isnan(Y)).any(axis=1).astype(np.float64)
+
+    def decide(self, p: Statistics) -> tuple[Array, Array | bool]:
+        return p.mode()
+
+    def risk(self, p: Statistics, H: Array) -> Array:
+        return 1 - p.probability_of(H)
+
+
+def per_target(value: Any, space: TargetSpace, name: str) -> Array:
+    """(m,): a non-negative number for all targets, one for each column, or a dict (default 1)."""
+    if isinstance(value, Mapping) or (hasattr(value, "to_dict") and space.named):
+        values = np.ones(space.n_targets)
+        for target, number in value.items():
+            values[space.column(target)] = number
+    else:
+        values = np.asarray(value, dtype=np.float64)
+    if (
+        values.shape not in [(), (space.n_targets,)]
+        or not ((values >= 0) & (values < np.inf)).all()
+    ):
+        raise ValueError(
+            f"{name} must be one number >= 0, or {space.n_targets} of them: {value!r}."
+        )
+    return np.broadcast_to(values, space.n_targets)

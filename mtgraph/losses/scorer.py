@@ -1,0 +1,89 @@
+"""Losses as scikit-learn scorers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mtgraph.rows import Array, check_weights, dense
+from mtgraph.targets.space import as_table
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Minus a loss, so that higher is better. Works on pipelines, searches and foreign models."""
+
+    loss: Any
+
+    def __call__(
+        self, estimator: Any, X: Any, Y: Any, sample_weight: Any = None, offset: Any = None
+    ) -> float:
+        model, X = final_step(estimator, X)
+        extra = {} if offset is None else {"offset": offset}
+        if isinstance(self.loss, LogLoss):
+            if not hasattr(model, "predict_distribution"):
+                raise ValueError(f"The log loss needs a distribution, which {model!r} lacks.")
+            return -self.loss(Y, model.predict_distribution(X, **extra), sample_weight)
+        return -self.loss(Y, decisions_for(self.loss, model, X, **extra), sample_weight)
+
+    def get_metadata_routing(self) -> Any:
+        """With scikit-learn's routing on, weights and offsets that a search is given come here."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        request.score.add_request(param="offset", alias=True)
+        return request
+
+
+@dataclass(frozen=True)
+class LogLoss:
+    """Minus the log-probability of the observed cells, in nats a row.
+
+    It scores a distribution and not a decision, so there is nothing to decode.
+
+    Examples
+    --------
+    >>> import mtgraph as mt
+    >>> p = mt.TableDistribution([[0, 0], [1, 1]], [0.5, 0.5])
+    >>> round(mt.losses.LogLoss()([[1, 1]], p), 3)
+    0.693
+    """
+
+    def __call__(self, Y: Any, p: Any, sample_weight: Any = None) -> float:
+        values, counts = self.by_row(Y, p)
+        weights = counts * check_weights(sample_weight, len(values))
+        return float(np.average(values[weights > 0], weights=weights[weights > 0]))
+
+    def by_row(self, Y: Any, p: Any) -> tuple[Array, Array]:
+        """Each row's loss (n,), and how much that row counts in the mean (n,)."""
+        gaps = (codes := p.space.encode(Y)) != codes
+        return -p.log_prob(Y), (gaps.sum(axis=1) < codes.shape[1]).astype(np.float64)
+
+    def scorer(self) -> Scorer:
+        """A scikit-learn scorer: the mean log-probability."""
+        return Scorer(self)
+
+
+def final_step(estimator: Any, X: Any) -> tuple[Any, Any]:
+    """The model inside any fitted pipelines and searches, and `X` as it gets there."""
+    while True:
+        if hasattr(estimator, "best_estimator_"):
+            estimator = estimator.best_estimator_
+        elif hasattr(estimator, "steps"):
+            X = estimator[:-1].transform(X) if len(estimator) > 1 else X
+            estimator = estimator[-1]
+        else:
+            return estimator, X
+
+
+def decisions_for(loss: Any, model: Any, X: Any, **extra: Any) -> Any:
+    """The best that `model` offers for `loss`. A foreign model knows of no losses."""
+    if hasattr(model, "space_"):
+        return model.predict(X, loss=loss, **extra)
+    if not (loss.decides_numbers and loss.needs == "binary"):
+        return model.predict(X, **extra)
+    scores = (getattr(model, "predict_proba", None) or model.decision_function)(X)
+    if isinstance(scores, list):
+        return np.column_stack([by_class[:, -1] for by_class in scores])
+    return dense(as_table(scores))

@@ -1,0 +1,181 @@
+"""Losses with no formula for their best decision: enumerate if that is cheap, else search."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mtgraph.losses.base import Loss
+from mtgraph.losses.f_measure import FBeta, overlap
+from mtgraph.losses.hamming import TIE, Hamming
+from mtgraph.losses.statistics import Scenarios, Statistics
+from mtgraph.rows import Array
+from mtgraph.targets import TargetSpace
+
+
+class SearchedLoss(Loss):
+    """A loss that tries every decision if there are at most `max_enumerated`."""
+
+    max_enumerated: ClassVar[int]
+
+    @abstractmethod
+    def table(self, space: TargetSpace) -> Array:
+        """(K, K): the loss for each outcome and each decision, in the order of `outcomes`."""
+
+    @abstractmethod
+    def search(self, p: Statistics) -> Array:
+        """(n, m): good decisions."""
+
+    def decide(self, p: Statistics) -> tuple[Array, Array | bool]:
+        space = p.space
+        if space.n_outcomes > self.max_enumerated:
+            return self.search(p), False
+        outcomes, table = space.outcomes(), self.table(space)
+
+        def best(scenarios: Scenarios) -> tuple[Array, Array]:
+            places = np.ravel_multi_index(
+                tuple(scenarios.outcomes.transpose(2, 0, 1)), space.n_states
+            )
+            risks = scenarios.histogram(places, len(table)) @ table
+            tied = risks <= risks.min(axis=1, keepdims=True) + TIE
+            return outcomes[tied.argmax(axis=1)], np.full(len(risks), scenarios.exact)
+
+        return p.with_scenarios(best)
+
+
+@dataclass(frozen=True)
+class Jaccard(SearchedLoss):
+    """One minus intersection over union of each row's label sets. Two empty sets lose 0.
+
+    The decision is exact for up to 11 labels. Beyond that, single flips improve the best for F1.
+
+    Examples
+    --------
+    >>> Jaccard()([[1, 1, 0, 0]], [[1, 0, 1, 1]])
+    0.75
+    """
+
+    max_enumerated = 2**11
+
+    def evaluate(self, space: TargetSpace, Y: Array, H: Array) -> Array:
+        hits, n_true, n_predicted = overlap(Y, H)
+        return 1 - _jaccard(hits, n_true + n_predicted - hits)
+
+    def table(self, space: TargetSpace) -> Array:
+        return _jaccard_table(space.n_targets)
+
+    def search(self, p: Statistics) -> Array:
+        return p.with_scenarios(_climb_jaccard, FBeta().decide(p)[0])
+
+
+@dataclass(frozen=True)
+class FunctionLoss(SearchedLoss):
+    """A Python function ``f(y, h) -> float`` of one row, as a loss.
+
+    It receives two arrays of the user's values: in a metric, the row's observed cells. The decision
+    is exact for up to 1,024 joint outcomes. Beyond that it is the best of a few candidates.
+
+    Examples
+    --------
+    >>> FunctionLoss(lambda y, h: abs(y.sum() - h.sum()))([[1, 1, 0]], [[0, 0, 1]])
+    1.0
+    """
+
+    function: Callable[[Array, Array], float]
+
+    needs = "any"
+    max_enumerated = 2**10
+    n_draws: ClassVar[int] = 100
+
+    def evaluate(self, space: TargetSpace, Y: Array, H: Array) -> Array:
+        pairs, inverse = np.unique(np.hstack([Y, H]), axis=0, return_inverse=True)
+        Y, H = np.hsplit(pairs, 2)
+        truths, decisions = space.values(np.nan_to_num(Y)), space.values(np.nan_to_num(H))
+        if (gaps := np.isnan(Y)).any():
+            values = [
+                self.function(y[~gap], h[~gap]) if not gap.all() else 0.0
+                for y, h, gap in zip(truths, decisions, gaps, strict=True)
+            ]
+        else:
+            values = list(map(self.function, truths, decisions))
+        return self._checked(values, truths, decisions)[inverse.ravel()]
+
+    def table(self, space: TargetSpace) -> Array:
+        if space not in self._tables:
+            outcomes = space.values(space.outcomes())
+            self._tables[space] = np.array([self._against_all(y, outcomes) for y in outcomes])
+        return self._tables[space]
+
+    @cached_property
+    def _tables(self) -> dict[TargetSpace, Array]:
+        """Kept so that all the blocks of one query share the function's calls."""
+        return {}
+
+    def _against_all(self, y: Array, decisions: Array) -> Array:
+        return self._checked(
+            [self.function(y, h) for h in decisions], [y] * len(decisions), decisions
+        )
+
+    def search(self, p: Statistics) -> Array:
+        space = p.space
+        starts = [p.quantile(q) for q in (0.5, 0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.9)]
+        if space.is_discrete:
+            starts += [Hamming().decide(p)[0], p.mode()[0]]
+        else:
+            starts += [np.where(np.isin(space.kinds, ["gaussian", "gamma"]), p.mean(), starts[0])]
+        if space.is_binary:
+            starts += [FBeta(beta).decide(p)[0] for beta in (0.5, 1.0, 2.0)]
+        return p.with_scenarios(partial(self._best_candidate, space), np.stack(starts, axis=1))
+
+    def _best_candidate(self, space: TargetSpace, scenarios: Scenarios, candidates: Array) -> Array:
+        draws = scenarios.thinned(self.n_draws)
+        shape = (*candidates.shape[:2], self.n_draws, space.n_targets)
+        Y = np.broadcast_to(draws[:, None], shape).reshape(-1, shape[3]).astype(np.float64)
+        H = np.broadcast_to(candidates[:, :, None], shape).reshape(-1, shape[3])
+        risks = self.evaluate(space, Y, H).reshape(shape[:3]).mean(axis=2)
+        return candidates[np.arange(len(risks)), risks.argmin(axis=1)].astype(space.dtype)
+
+    def _checked(self, values: list[Any], truths: Any, decisions: Any) -> Array:
+        numbers = np.asarray(values, dtype=np.float64)
+        if numbers.ndim != 1:
+            raise ValueError("A loss function must return one number for a row, not an array.")
+        if (bad := np.flatnonzero(~np.isfinite(numbers))).size:
+            raise ValueError(
+                f"The loss function returned {'NaN' if np.isnan(numbers[bad[0]]) else 'infinity'} "
+                f"for y = {truths[bad[0]]} and h = {decisions[bad[0]]}. "
+                "It must give a finite number for every pair, empty label sets included."
+            )
+        return numbers
+
+
+def _jaccard(hits: Array, union: Array) -> Array:
+    return np.where(union > 0, hits / np.maximum(union, 1), 1.0)
+
+
+@lru_cache(maxsize=2)
+def _jaccard_table(n_targets: int) -> Array:
+    sets = np.arange(2**n_targets)
+    hits, union = np.bitwise_count(sets[:, None] & sets), np.bitwise_count(sets[:, None] | sets)
+    return 1 - _jaccard(hits, union)
+
+
+def _climb_jaccard(scenarios: Scenarios, start: Array) -> Array:
+    """Flip the label that gains most, until none does."""
+    on, H = scenarios.outcomes.astype(np.float64), start.astype(np.float64)
+    weights, sizes = scenarios.weights, on.sum(axis=2)
+    while True:
+        hits = (on @ H[..., None])[..., 0]
+        union = sizes + H.sum(axis=1, keepdims=True) - hits
+        now, gains = _jaccard(hits, union), []
+        for step in (1, -1):
+            if_true = weights * (_jaccard(hits + step, union) - now)
+            if_false = weights * (_jaccard(hits, union + step) - now)
+            gains.append(((if_true - if_false)[:, None] @ on)[:, 0] + if_false.sum(axis=1)[:, None])
+        gain = np.where(H > 0, gains[1], gains[0])
+        if not (rows := np.flatnonzero(gain.max(axis=1) > 1e-9)).size:
+            return H.astype(start.dtype)
+        flips = gain[rows].argmax(axis=1)
+        H[rows, flips] = 1 - H[rows, flips]

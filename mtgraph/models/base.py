@@ -1,0 +1,244 @@
+"""What all models share: checking input, the fitted attributes, and prediction as a query."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.metrics import r2_score
+from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from mtgraph import losses
+from mtgraph.distributions.base import Distribution
+from mtgraph.features import fit_encoder
+from mtgraph.models.data import TrainingData, check_groups, check_offset
+from mtgraph.rows import Array, Lazy, check_weights, dense
+from mtgraph.tables import as_array, as_pandas, some
+from mtgraph.targets import DISCRETE_KINDS, Targets, TargetSpace, kind_of_family, read_targets
+
+
+class Model(BaseEstimator):
+    """A scikit-learn estimator of P(Y | x).
+
+    A model supplies `_fit` and `_distribution`. Its constructor takes those of the shared
+    parameters that apply; the class attributes below stand for the others.
+
+    Parameters
+    ----------
+    loss : name, loss object, function or dict by target
+        What `predict` decides for. By default Hamming loss, or squared loss on numeric targets.
+    family : name, statsmodels family, or dict of them by target
+        Declares counts and real values.
+    standardize : bool
+        Whether to scale the features, so that their units do not change the answer.
+    features : None, "rbf" or a scikit-learn transformer
+        A transformer receives X as it was given.
+    n_jobs : int or None
+        Threads for fitting and inference; by default all cores.
+    random_state : int, RandomState or None
+        Seeds inner folds and Monte Carlo queries.
+    """
+
+    loss: Any = None
+    family: Any = None
+    standardize: bool = True
+    features: Any = None
+    n_jobs: int | None = None
+    random_state: Any = 0
+    verbose: Any = False
+    _takes_offset: ClassVar[bool] = False
+
+    def fit(
+        self,
+        X: Any,
+        Y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        offset: Any = None,
+        observed: Any = None,
+        target_names: Any = None,
+    ) -> Self:
+        """Learn P(Y | x).
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (n, d)
+            NaN is imputed, and categories are one-hot coded.
+        Y : array, sparse matrix or frame of shape (n, m) or (n,)
+            NaN or None means not observed.
+        sample_weight : (n,)
+            A weight equals repeating the row.
+        groups : (n,)
+            Rows of one group stay together in inner folds.
+        offset : (n,) or (n, m)
+            Added to the linear predictors, in GLM models. Prediction then needs one too.
+        observed : boolean (n, m)
+            Marks the observed cells of a sparse Y.
+        target_names : (m,)
+            Names for the columns of a Y that has none.
+        """
+        targets = self._read_targets(Y, observed, target_names)
+        data = self._prepare(X, targets, sample_weight, groups, offset)
+        self._fit(data)
+        self._end_fit()
+        return self
+
+    def predict_distribution(self, X: Any, offset: Any = None) -> Any:
+        """P(Y | x) for each row of `X`, as a `Distribution` to query."""
+        return self._query(X, offset, copy=True)
+
+    def predict(self, X: Any, loss: Any = None, offset: Any = None) -> Any:
+        """The decision of least expected `loss`, by default the model's own, in the form of Y."""
+        return self._in_form_of_y(
+            self._query(X, offset).decode(self.loss if loss is None else loss)
+        )
+
+    @available_if(lambda model: model._has_marginals())
+    def predict_proba(self, X: Any, offset: Any = None) -> Any:
+        """The marginals (n, m). If Y was 1-D, a column for each class."""
+        p = self._query(X, offset)
+        return p.marginal(p.space.names[0]) if p.space.form == "vector" else p.marginals()
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """As in scikit-learn: the share of wholly right rows, or the mean R² over targets."""
+        predicted = self.predict(X, **({} if offset is None else {"offset": offset}))
+        if self.space_.is_discrete:
+            return 1 - losses.SubsetZeroOne()(y, predicted, sample_weight)
+        real = self.space_.as_real(self.space_.n_states == 0)
+        truth, guess = dense(real.encode(y)), dense(real.encode(predicted))
+        weights = check_weights(sample_weight, len(truth))
+        scores = [
+            r2_score(truth[seen, j], guess[seen, j], sample_weight=weights[seen])
+            for j, seen in enumerate(~np.isnan(truth).T)
+            if seen.sum() > 1
+        ]
+        return float(np.mean(scores))
+
+    def _fit(self, data: TrainingData) -> None:
+        """Set the fitted attributes. `encoder_.to_raw` puts coefficients in raw units."""
+        raise NotImplementedError
+
+    def _distribution(self, X: Lazy, offset: Array | None) -> Distribution:
+        """The lazy distribution for features `X` in raw units, over `space_`.
+
+        It must hold arrays and not the model, so that refitting leaves it unchanged.
+        """
+        raise NotImplementedError
+
+    def _read_targets(self, Y: Any, observed: Any, names: Any) -> Targets:
+        return read_targets(Y, self.family, observed, names)
+
+    def _prepare(
+        self, X: Any, targets: Targets, sample_weight: Any, groups: Any, offset: Any
+    ) -> TrainingData:
+        """Check the input, and set `space_`, `encoder_`, `seed_` and `needs_offset_`."""
+        X, space, Y = as_pandas(X), targets.space, targets.codes
+        if not hasattr(X, "shape") and not hasattr(X, "__len__"):
+            X = as_array(X)
+        n_rows = X.shape[0] if getattr(X, "shape", ()) else len(X)
+        if n_rows != Y.shape[0]:
+            raise ValueError(f"X has {n_rows} rows but Y has {Y.shape[0]}: give one row for each.")
+        if offset is not None and not self._takes_offset:
+            raise ValueError(f"{type(self).__name__} takes no offset; mt.BayesNet does.")
+        weights = check_weights(sample_weight, n_rows)
+        groups, offset = check_groups(groups, n_rows), check_offset(offset, space, n_rows)
+        self._begin_fit(space, needs_offset=offset is not None)
+        self.encoder_, features = fit_encoder(
+            X, Y, weights, standardize=self.standardize, features=self.features, seed=self.seed_
+        )
+        if self.encoder_.transformer is None:
+            self.n_features_in_ = self.encoder_.columns.count
+        if not weights.all():
+            Y, groups, offset, weights = (
+                None if values is None else values[weights > 0]
+                for values in (Y, groups, offset, weights)
+            )
+        return TrainingData(features, Y, space, weights, groups, offset, self.seed_)
+
+    def _begin_fit(self, space: TargetSpace, *, needs_offset: bool) -> None:
+        if self.loss is not None:
+            losses.for_space(self.loss, space)
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        self.space_ = space
+        self.needs_offset_ = needs_offset
+        self.seed_ = int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _end_fit(self) -> None:
+        """Mark the model as fitted, which one whose `_fit` failed is not."""
+        self.n_outputs_ = self.space_.n_targets
+
+    @property
+    def classes_(self) -> Any:
+        """The states: (k,) for 1-D y, (m, 2) if all targets are binary, else an array for each."""
+        if not self.space_.is_discrete:
+            raise AttributeError("A model of numeric targets has no classes_.")
+        classes = [as_array(states) for states in self.space_.states]
+        if self.space_.form == "vector":
+            return classes[0]
+        return as_array(self.space_.states) if self.space_.is_binary else classes
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The columns of the frame that the model was fitted on."""
+        if self.encoder_.transformer is not None or self.encoder_.columns.names is None:
+            raise AttributeError("The model was not fitted on a frame.")
+        return np.array(self.encoder_.columns.names, dtype=object)
+
+    def _query(self, X: Any, offset: Any, *, copy: bool = False) -> Any:
+        features = self._features(X, copy=copy)
+        p = self._distribution(features, self._offset(offset, len(features)))
+        return p._with(index=index_of(X), seed=self.seed_, n_jobs=self.n_jobs)
+
+    def _features(self, X: Any, *, copy: bool = False) -> Lazy:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self.encoder_.lazy(X, copy=copy, owner=type(self).__name__)
+
+    def _offset(self, offset: Any, n_rows: int) -> Array | None:
+        if self.needs_offset_ and offset is None:
+            raise ValueError(
+                f"The targets {some(self.space_.names, 3)} were fitted with an offset: "
+                "pass offset= for the new rows too."
+            )
+        if offset is not None and not self.needs_offset_:
+            raise ValueError("The model was fitted without an offset, so it takes none to predict.")
+        return check_offset(offset, self.space_, n_rows)
+
+    def _in_form_of_y(self, decisions: Any) -> Any:
+        return np.array(decisions)[:, 0] if self.space_.form == "vector" else decisions
+
+    def _kinds(self) -> set[str]:
+        """The kinds of target that the parameters declare."""
+        families = self.family.values() if isinstance(self.family, Mapping) else [self.family]
+        try:
+            return {"binary" if family is None else kind_of_family(family) for family in families}
+        except ValueError:  # `fit` reports it; scikit-learn asks for tags before that
+            return {"binary"}
+
+    def _has_marginals(self) -> bool:
+        return not self._kinds() & {"gaussian", "gamma", "rank"}
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_outputs_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if self._kinds() <= set(DISCRETE_KINDS):
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = ClassifierTags(multi_label=True)
+        else:
+            tags.estimator_type = "regressor"
+            tags.regressor_tags = RegressorTags()
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+
+def index_of(X: Any) -> pd.Index | None:
+    """The row labels that results carry."""
+    return X.index if isinstance(X, pd.DataFrame | pd.Series) else None

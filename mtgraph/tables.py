@@ -1,0 +1,54 @@
+"""Tell what kind of table a user passed."""
+
+from collections import Counter
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+
+def as_pandas(table: Any) -> Any:
+    """A polars frame or series as its pandas twin; anything else as it is."""
+    if nw.dependencies.is_polars_dataframe(table) or nw.dependencies.is_polars_series(table):
+        return table.to_pandas()
+    return table
+
+
+def as_array(values: Any) -> np.ndarray:
+    """`values` as an array in which numbers that stand beside strings stay numbers."""
+    array = np.asarray(values)
+    mixed = array.dtype.kind in "US" and not isinstance(values, np.ndarray)
+    return np.asarray(values, dtype=object) if mixed else array
+
+
+def column_names(frame: pd.DataFrame, what: str) -> tuple[Any, ...]:
+    """The names of the columns, which must differ."""
+    return distinct_names(frame.columns.tolist(), what)
+
+
+def distinct_names(names: Any, what: str) -> tuple[Any, ...]:
+    """`names` as plain Python values, which must differ."""
+    plain = tuple(name.item() if isinstance(name, np.generic) else name for name in names)
+    if len(set(plain)) < len(plain):
+        repeated = [name for name, count in Counter(plain).items() if count > 1]
+        raise ValueError(f"{what} has more than one column named {some(repeated)}. Rename them.")
+    return plain
+
+
+def select_columns(frame: pd.DataFrame, names: tuple[Any, ...], what: str) -> pd.DataFrame:
+    """The named columns of `frame`, in that order."""
+    present = column_names(frame, what)
+    if present == names:
+        return frame
+    position = {name: column for column, name in enumerate(present)}
+    if missing := [name for name in names if name not in position]:
+        raise ValueError(f"{what} lacks the column {some(missing)}. It has {some(present)}.")
+    return frame.iloc[:, [position[name] for name in names]]
+
+
+def some(values: Any, limit: int = 8) -> str:
+    """The first few of `values`, for a message."""
+    values = list(values)
+    shown = ", ".join(repr(v.item() if isinstance(v, np.generic) else v) for v in values[:limit])
+    return shown + (f" and {len(values) - limit} more" if len(values) > limit else "")

@@ -1,0 +1,23 @@
+"""Y as users give it, to and from codes.
+
+A discrete target's code is the position of its value among its states; a numeric target's code is
+its value. Observed data is float64 with NaN for a cell that was not observed. Sparse Y stays a CSR
+array, in which the unobserved cells are stored NaNs.
+"""
+
+from mtgraph.targets.evidence import Evidence, allowed_states, evidence_from_codes, read_evidence
+from mtgraph.targets.inferring import Targets, kind_of_family, read_targets
+from mtgraph.targets.space import COUNT_KINDS, DISCRETE_KINDS, TargetSpace
+
+__all__ = [
+    "COUNT_KINDS",
+    "DISCRETE_KINDS",
+    "Evidence",
+    "TargetSpace",
+    "Targets",
+    "allowed_states",
+    "evidence_from_codes",
+    "kind_of_family",
+    "read_evidence",
+    "read_targets",
+]
