@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from mtgraph.inference.graph import FactorGraph
 from mtgraph.rows import Array
 
@@ -16,6 +18,15 @@ class Beliefs(NamedTuple):
     tables: Array
     """(n, n_table), or (n_table,) if summed over rows with weights."""
 
+    @classmethod
+    def zeros(cls, graph: FactorGraph, n: int, with_tables: bool) -> "Beliefs":
+        return cls(*map(np.zeros, [(n,), (n, graph.n_unary), (n, graph.n_table * with_tables)]))
+
+    def store(self, rows: Array, found: "Beliefs") -> None:
+        self.log_partition[rows], self.unary[rows] = found[:2]
+        if self.tables.size:
+            self.tables[rows] = found.tables
+
 
 class Engine(Protocol):
     """Inference on one graph, for a block of rows, on the calling thread.
@@ -29,6 +40,9 @@ class Engine(Protocol):
     """Whether every answer is exact, whatever the scores."""
     cells_per_row: int
     """For `mtgraph.rows.map_blocks`: gives blocks that are efficient, yet soon done."""
+
+    def exact_rows(self, unary: Array) -> Array:
+        """(n,): whether each row's answers are exact, given the states that `unary` forbids."""
 
     def log_partition(self, unary: Array, tables: Array) -> Array:
         """Log Z (n,)."""

@@ -113,6 +113,12 @@ class FactorGraph:
         parts = self.member_strides, self.members, self.member_starts
         return sparse.csr_array(parts, shape=(len(self.scopes), self.n_targets), copy=True)
 
+    @cached_property
+    def adjacency(self) -> sparse.csr_array:
+        """(m, m): 1 where two targets share a factor; a target in any factor is its own neighbour."""
+        touches = self.strides.astype(bool)
+        return (touches.T @ touches).tocsr().astype(np.int32)
+
     def table_entries(self, codes: Array) -> Array:
         """(n, n_factors): the entry of ``tables`` that outcomes `codes` (n, m) select."""
         return (self.strides @ codes.T).T + self.table_starts[:-1]
@@ -142,7 +148,9 @@ class FactorGraph:
 
     def kernel_inputs(self, unary: Array, tables: Array) -> tuple[Array, Array]:
         """Scores as kernels take them: checked, contiguous, and `tables` with 1 or n rows."""
-        unary, tables = (np.require(a, np.float64, "CW") for a in (unary, np.atleast_2d(tables)))
+        unary, tables = (
+            np.require(a, np.float64, ["C", "W"]) for a in (unary, np.atleast_2d(tables))
+        )
         fitting = (1, self.n_table), (len(unary), self.n_table)
         if unary.shape[1:] != (self.n_unary,) or tables.shape not in fitting:
             raise ValueError(

@@ -40,6 +40,9 @@ class JunctionTree:
         groups = BLOCK_CELLS // (self._lanes * max(graph.n_unary, self.n_cells // 64, 1))
         self.cells_per_row = BLOCK_CELLS // (self._lanes * max(groups, 1))
 
+    def exact_rows(self, unary: Array) -> Array:
+        return np.ones(len(unary), bool)
+
     def log_partition(self, unary: Array, tables: Array) -> Array:
         log_z = np.empty(len(unary))
         for rows, work, _ in self._collect(unary, tables):
@@ -68,7 +71,7 @@ class JunctionTree:
         return codes[:, 0], np.ones(len(unary), bool)
 
     def sample(self, unary: Array, tables: Array, uniforms: Array) -> Array:
-        uniforms = np.require(uniforms, np.float64, "CW")
+        uniforms = np.require(uniforms, np.float64, ["C", "W"])
         if len(uniforms) not in (1, len(unary)) or uniforms.shape[2:] != (self.graph.n_targets,):
             raise ValueError(f"uniforms must have shape (n or 1, size, m), not {uniforms.shape}.")
         return self._trace(unary, tables, uniforms, best=False)

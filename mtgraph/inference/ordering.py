@@ -6,7 +6,6 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
 from scipy.sparse import csgraph
 
 from mtgraph.inference.graph import FactorGraph
@@ -76,12 +75,15 @@ class Elimination:
                     heapq.heappush(heap, (costs[other], other))
 
 
+def neighbours_of(graph: FactorGraph) -> dict[int, set[int]]:
+    """For each target, the others with which it shares a factor."""
+    indices, ends = graph.adjacency.indices.tolist(), graph.adjacency.indptr.tolist()
+    return {v: set(indices[ends[v] : ends[v + 1]]) - {v} for v in range(graph.n_targets)}
+
+
 def best_elimination(graph: FactorGraph, limit: float) -> Elimination:
     """The cheapest of several orders. If none fits in `limit` cells, `neighbours` is not empty."""
-    adjacency = (graph.strides.T @ graph.strides).tocsr()
-    rows = np.split(adjacency.indices, adjacency.indptr[1:-1])
-    neighbours = {v: set(rows[v].tolist()) - {v} for v in range(graph.n_targets)}
-    core = Elimination(graph.n_states.tolist(), neighbours, limit)
+    core = Elimination(graph.n_states.tolist(), neighbours_of(graph), limit)
     core.follow(core.greedy(core.degree, up_to=2))  # these never widen a graph
     if not core.neighbours or core.cells > limit:
         return core
@@ -93,7 +95,8 @@ def best_elimination(graph: FactorGraph, limit: float) -> Elimination:
     def keep(candidate: Elimination) -> Elimination:
         return best if candidate.neighbours else candidate
 
-    for sweep in csgraph.reverse_cuthill_mckee(adjacency, True).tolist(), range(graph.n_targets):
+    by_distance = csgraph.reverse_cuthill_mckee(graph.adjacency, symmetric_mode=True).tolist()
+    for sweep in by_distance, range(graph.n_targets):  # these suit grids
         best = keep(core.branch(_to_beat(best)).follow(v for v in sweep if v in core.neighbours))
     for seed in range(min(_MIN_FILL_TARGETS // len(core.neighbours), 10)):
         best = keep(_min_fill(core.branch(_to_beat(best)), seed))

@@ -1,0 +1,79 @@
+"""The engine for graphs that are too wide for a junction tree."""
+
+from functools import cached_property
+
+import numpy as np
+
+from mtgraph.inference.annealing import Annealing
+from mtgraph.inference.couplings import is_quadratic, of_rows
+from mtgraph.inference.engine import Beliefs
+from mtgraph.inference.graph import FactorGraph
+from mtgraph.inference.optimum import IntegerProgram, cut_mode
+from mtgraph.inference.propagation import Propagation, is_weakly_coupled
+from mtgraph.rows import Array
+
+
+class Approximate:
+    """An `Engine` that picks a method for each row, from that row's scores alone.
+
+    Sums come from belief propagation where couplings are weak and it converges, and otherwise
+    from Gibbs sampling. Modes come from a graph cut, an integer program or annealing, the first
+    that applies; the first two are proofs.
+    """
+
+    exact = False
+
+    def __init__(self, graph: FactorGraph) -> None:
+        self.graph = graph
+        self.cells_per_row = max(8 * graph.n_unary, graph.n_table // 64, 1024)
+        self._annealing = Annealing(graph)
+
+    @cached_property
+    def _propagation(self) -> Propagation:
+        return Propagation(self.graph)
+
+    @cached_property
+    def _program(self) -> IntegerProgram:
+        return IntegerProgram(self.graph)
+
+    def exact_rows(self, unary: Array) -> Array:
+        return np.zeros(len(unary), bool)
+
+    def log_partition(self, unary: Array, tables: Array) -> Array:
+        return self._beliefs(*self.graph.kernel_inputs(unary, tables), False)[0]
+
+    def marginals(self, unary: Array, tables: Array) -> tuple[Array, Array]:
+        return self._beliefs(*self.graph.kernel_inputs(unary, tables), False)[:2]
+
+    def beliefs(self, unary: Array, tables: Array, weights: Array | None = None) -> Beliefs:
+        beliefs = self._beliefs(*self.graph.kernel_inputs(unary, tables), True)
+        return beliefs if weights is None else beliefs._replace(tables=weights @ beliefs.tables)
+
+    def mode(self, unary: Array, tables: Array) -> tuple[Array, Array]:
+        unary, tables = self.graph.kernel_inputs(unary, tables)
+        n = len(unary)
+        codes, proved = np.zeros((n, self.graph.n_targets), np.intp), np.zeros(n, bool)
+        if n and is_quadratic(self.graph):
+            codes, proved = cut_mode(self.graph, unary, tables)
+        if (rows := ~proved).any() and IntegerProgram.is_affordable(self.graph):
+            codes[rows], proved[rows] = self._program.mode(unary[rows], of_rows(tables, rows))
+        if (rows := ~proved).any():
+            codes[rows] = self._annealing.mode(unary[rows], of_rows(tables, rows))
+        return codes, proved
+
+    def sample(self, unary: Array, tables: Array, uniforms: Array) -> Array:
+        if not len(unary):
+            return np.empty((0, *uniforms.shape[1:]), np.intp)
+        return self._annealing.sample(*self.graph.kernel_inputs(unary, tables), uniforms)
+
+    def _beliefs(self, unary: Array, tables: Array, with_tables: bool) -> Beliefs:
+        n, graph = len(unary), self.graph
+        result, done = Beliefs.zeros(graph, n, with_tables), np.zeros(n, bool)
+        is_sparse = graph.n_table <= 40 * graph.n_unary  # else sampling is the faster
+        if is_sparse and (rows := is_weakly_coupled(graph, tables) & ~done).any():
+            found, done[rows] = self._propagation.run(unary[rows], of_rows(tables, rows))
+            result.store(rows, found)
+        if (rows := ~done).any():
+            found = self._annealing.beliefs(unary[rows], of_rows(tables, rows), with_tables)
+            result.store(rows, found)
+        return result

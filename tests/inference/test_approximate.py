@@ -1,0 +1,146 @@
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from numpy.testing import assert_allclose, assert_array_equal
+
+from mtgraph.inference import FactorGraph, engine_for, propagation
+from mtgraph.inference.narrowing import Narrowing
+from mtgraph.inference.optimum import IntegerProgram, cut_mode
+from tests.inference.oracle import Enumeration, complete, models, pairwise
+
+GRID = list(nx.convert_node_labels_to_integers(nx.grid_2d_graph(7, 7)).edges)
+SHAPES = {"dense": (14, complete(14), 0.5), "grid": (49, GRID, 2.0), "weak": (49, GRID, 0.2)}
+
+
+def model(shape, n=12):
+    m, edges, coupling = SHAPES[shape]
+    return pairwise(m, edges, n, np.random.default_rng(0), coupling)
+
+
+def assert_optimal(graph, unary, tables, codes):
+    best = engine_for(graph).mode(unary, tables)[0]
+    assert_allclose(graph.score(unary, tables, codes), graph.score(unary, tables, best), atol=1e-9)
+
+
+@pytest.mark.parametrize(("shape", "error"), [("dense", 0.01), ("grid", 0.01), ("weak", 1e-5)])
+def test_sums_are_near_the_exact_ones(shape, error):
+    graph, unary, tables = model(shape)
+    truth = engine_for(graph).beliefs(unary, tables)
+    found = engine_for(graph, "approximate").beliefs(unary, tables)
+    assert np.abs(found.unary - truth.unary).mean() < error
+    assert np.abs(found.tables - truth.tables).mean() < 3 * error
+    assert np.abs(found.log_partition - truth.log_partition).mean() < 60 * error
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_row_does_not_depend_on_its_batch(shape):
+    graph, unary, tables = model(shape, n=4)
+    engine, own = engine_for(graph, "approximate"), tables * np.c_[[9, 1, 0.5, 1]]
+    uniforms = np.random.default_rng(0).random((1, 3, graph.n_targets))
+    for query in engine.marginals, engine.mode, lambda *scores: [engine.sample(*scores, uniforms)]:
+        for whole, alone in zip(query(unary, own), query(unary[3:], tables), strict=True):
+            assert_allclose(whole[3:], alone, atol=1e-12)
+
+
+@pytest.mark.parametrize("shape", ["dense", "grid"])
+def test_samples_have_the_right_marginals(shape):
+    graph, unary, tables = model(shape, n=2)
+    uniforms = np.random.default_rng(0).random((2, 1000, graph.n_targets))
+    draws = engine_for(graph, "approximate").sample(unary, tables, uniforms)
+    truth = engine_for(graph).marginals(unary, tables)[1][:, 1::2]
+    assert_allclose(draws.mean(axis=1), truth, atol=0.07)
+
+
+def test_propagation_that_does_not_converge_is_not_the_answer(monkeypatch):
+    graph, unary, tables = model("weak", n=2)
+    monkeypatch.setattr(propagation, "_MAX_ITERATIONS", 0)
+    found = engine_for(graph, "approximate").marginals(unary, tables)[1]
+    assert_allclose(found, engine_for(graph).marginals(unary, tables)[1], atol=0.01)
+
+
+@settings(max_examples=25)
+@given(models(rows=(1, 3)))
+def test_any_arity_states_and_forbidden_entries(model):
+    graph, unary, tables = model
+    truth, engine = Enumeration(*model), engine_for(graph, "approximate")
+    log_z, marginals = engine.marginals(unary, tables)
+    assert_array_equal(np.isfinite(log_z), truth.possible)
+    assert_allclose(marginals, truth.unary, atol=0.08)
+    codes = engine.mode(unary, tables)[0]
+    assert_allclose(graph.score(unary, tables, codes), truth.scores.max(axis=1), atol=1e-9)
+
+
+def test_hard_constraints_around_loops():
+    graph, unary, _ = model("grid", n=20)
+    tables = np.tile([0, -np.inf, 0, 0], len(GRID))  # each label needs the ones before it
+    engine, truth = engine_for(graph, "approximate"), engine_for(graph).marginals(unary, tables)
+    log_z, marginals = engine.marginals(unary, tables)
+    assert np.abs(marginals - truth[1]).mean() < 0.04
+    assert np.abs(log_z - truth[0]).mean() < 2.5
+    draws = engine.sample(unary, tables, np.random.default_rng(0).random((20, 1, 49)))
+    assert np.isfinite(graph.score(unary, tables, draws[:, 0])).all()
+    codes, proved = engine.mode(unary, tables)
+    assert proved.all()
+    assert_optimal(graph, unary, tables, codes)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1, 1000])
+def test_annealing_finds_modes_without_claiming_proof(scale):
+    graph, unary, tables = model("dense")
+    codes, proved = engine_for(graph, "approximate").mode(scale * unary, scale * tables)
+    assert not proved.any()
+    assert_optimal(graph, unary, tables, codes)
+
+
+def test_graph_cuts_prove_attractive_rows_only():
+    graph, unary, tables = model("dense", n=40)
+    unary[:, 1::2] = 3 * unary[:, 1::2] - 2.5
+    unary[::3, 4], unary[::4, 7], unary[::5, 9] = -np.inf, -np.inf, 1e12
+    own = np.vstack([np.tile(np.abs(tables), (39, 1)), tables])
+    codes, proved = cut_mode(graph, unary, own)
+    assert proved.tolist() == [True] * 39 + [False]
+    assert_array_equal(codes[:39], engine_for(graph).mode(unary, own)[0][:39])
+
+
+def test_the_integer_program_solves_frustrated_loops():
+    graph, unary, tables = model("grid", n=4)
+    tables = np.outer(tables[3::4], [1, -1, -1, 1]).reshape(1, -1)
+    codes, solved = IntegerProgram(graph).mode(unary, tables)
+    assert solved.all()
+    assert_optimal(graph, unary, tables, codes)
+
+
+@settings(max_examples=60)
+@given(models(rows=(1, 6)))
+def test_narrowed_rows_equal_enumeration(model):
+    graph, unary, tables = model
+    rng = np.random.default_rng(0)
+    known = rng.random((len(unary), graph.n_targets)) < 0.4
+    known[:, 0] = True
+    given = graph.statistics(rng.integers(graph.n_states, size=known.shape))[:, : graph.n_unary]
+    unary = np.where(np.repeat(known, graph.n_states, axis=1) > given.toarray(), -np.inf, unary)
+    engine, truth = Narrowing(graph), Enumeration(graph, unary, tables)
+    assert engine.exact_rows(unary).all()
+    expected = truth.log_z, truth.unary, truth.tables
+    for found, value in zip(engine.beliefs(unary, tables), expected, strict=True):
+        assert_allclose(found, value, atol=1e-9)
+    codes = engine.mode(unary, tables)[0]
+    assert_allclose(graph.score(unary, tables, codes), truth.scores.max(axis=1), atol=1e-9)
+    draws = engine.sample(unary, tables, rng.random((1, 1, graph.n_targets)))
+    assert_array_equal(np.isfinite(graph.score(unary, tables, draws[:, 0])), truth.possible)
+
+
+def test_only_rows_with_enough_evidence_are_exact():
+    graph, unary, tables = pairwise(40, complete(40), 3, np.random.default_rng(0), 0.3)
+    unary[1, :10:2] = unary[2, :60:2] = -np.inf
+    engine = engine_for(graph)
+    assert not engine.exact
+    assert engine.exact_rows(unary).tolist() == [False, False, True]
+    assert engine.mode(unary, tables)[1].tolist() == [False, False, True]
+    assert_allclose(engine.marginals(unary, tables)[1][1, :10], [0, 1] * 5, atol=1e-12)
+
+
+def test_an_unknown_kind_of_inference_is_refused():
+    with pytest.raises(ValueError, match="'auto', 'exact' or 'approximate'"):
+        engine_for(FactorGraph([2]), "fast")

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from mtgraph.inference import FactorGraph, engine_for
+from mtgraph.inference.split import SplitProduct
+from tests.inference.oracle import Enumeration, complete
+
+
+@pytest.mark.parametrize("scale", [1, 30, 1000])
+def test_the_shortcut_equals_enumeration(scale):
+    rng = np.random.default_rng(0)
+    graph = FactorGraph([2, 3, 2, 2, 1, 4, 2, 2, 3], [*complete(9), (7, 1), (3,)])
+    unary = scale * rng.normal(size=(30, graph.n_unary))
+    unary[rng.random(unary.shape) < 0.1] = -np.inf
+    tables, weights = scale * rng.normal(size=graph.n_table), rng.random(30)
+    engine, truth = engine_for(graph), Enumeration(graph, unary, tables)
+    assert isinstance(engine, SplitProduct)
+    assert 0 < truth.possible.sum() < 30
+    expected = truth.log_z, truth.unary, weights @ truth.tables
+    for found, value in zip(engine.beliefs(unary, tables, weights), expected, strict=True):
+        assert_allclose(found, value, atol=1e-9)
+    assert_allclose(engine.marginals(unary, tables)[1], truth.unary, atol=1e-9)
+    codes = engine.mode(unary, tables)[0]
+    assert_allclose(graph.score(unary, tables, codes), truth.scores.max(axis=1))
