@@ -1,0 +1,40 @@
+"""Many generalised linear models on one design, fitted together. Arrays in, arrays out.
+
+- `Family` says how one response is distributed, and gives its mean, density and quantiles.
+- `Problem` holds the features, the responses, their parents, masks, weights and offsets.
+- `fit` minimises the penalised likelihood for a `Penalty`, and returns `Coefficients`.
+- `choose_penalty` finds the `Penalty` with the best held-out likelihood.
+- `statsmodels_results` reports one fitted response as a statsmodels results object.
+
+Examples
+--------
+A chain of two labels, in which the second may use the first:
+
+>>> import numpy as np
+>>> from mtgraph import glm
+>>> X = np.array([[-1.0], [0.0], [0.5], [1.0]])
+>>> Y = np.array([[0, 0], [1, 1], [0, 0], [1, np.nan]])
+>>> problem = glm.Problem(X, Y, "binary", Z=Y[:, :1], allowed=np.array([[False, True]]))
+>>> fitted = glm.fit(problem, glm.Penalty(alpha=1.0, parent_alpha=0.1))
+>>> fitted.parent_coef.round(2)
+array([[0. , 2.5...]])
+>>> fitted.scores(X, Y[:, :1]).shape
+(4, 2)
+"""
+
+from mtgraph.glm.families import Family
+from mtgraph.glm.fitting import SEPARATION_ALPHA, fit
+from mtgraph.glm.problem import Coefficients, Penalty, Problem
+from mtgraph.glm.results import statsmodels_results
+from mtgraph.glm.tuning import choose_penalty
+
+__all__ = [
+    "SEPARATION_ALPHA",
+    "Coefficients",
+    "Family",
+    "Penalty",
+    "Problem",
+    "choose_penalty",
+    "fit",
+    "statsmodels_results",
+]

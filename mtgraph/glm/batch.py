@@ -1,0 +1,247 @@
+"""Responses of one family on the same rows: their arrays, start, penalty and solution."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from mtgraph.glm.design import Basis, Columns
+from mtgraph.glm.dispersion import negative_binomial_dispersion, pearson_dispersion
+from mtgraph.glm.families import Family
+from mtgraph.glm.likelihood import Likelihood
+from mtgraph.glm.newton import Shrinkage, minimise
+from mtgraph.glm.packing import Pack, pack
+from mtgraph.glm.problem import Coefficients, Problem
+from mtgraph.rows import Array, Matrix, dense, map_threads
+
+Result = TypeVar("Result")
+
+PSEUDO_COUNT = 0.5  # the weight that a response's unseen outcomes share
+MAX_DISPERSION_ROUNDS = 20
+
+
+class Batch:
+    """The `responses` of a problem on some `rows`, in the solver's layout.
+
+    `share` (rows, responses) scales the weights, as a fold does. Outcomes that are never seen get
+    `pseudo_count` between them, spread over all rows, so that intercepts stay finite.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        basis: Basis,
+        rows: Array,
+        responses: Array,
+        share: Array | None = None,
+        pseudo_count: float = PSEUDO_COUNT,
+    ) -> None:
+        self.basis, self.rows, self.responses = basis, rows, responses
+        self.family = problem.families[responses[0]]
+        self.dtype = basis.columns.matrix.dtype
+        allowed = dense(problem.allowed[:, responses]).astype(bool)
+        self.parents = np.flatnonzero(allowed.any(axis=1))
+        self.allowed = allowed[self.parents]
+        Y, weights = self.observations(problem)
+        if share is not None:
+            weights = (share[..., None] * (1 if weights is None else weights)).astype(self.dtype)
+        self.total = np.full(len(responses), len(Y)) if weights is None else weights.sum(0)[:, 0]
+        Y, self.average = _smoothed(self.family, Y, weights, self.total, pseudo_count)
+        offset = self._cells(problem.offset) if self.family.name != "categorical" else None
+        parents, dispersion = self._parent_columns(problem.Z), np.ones(len(responses))
+        self.data = Likelihood(self.family, basis.columns, parents, Y, weights, offset, dispersion)
+
+    def observations(self, problem: Problem) -> tuple[Array, Array | None]:
+        """The responses and weights as `Likelihood` takes them, with no gaps."""
+        Y = _block(problem.Y, self.rows, self.responses).astype(self.dtype, order="C")
+        Y = Y.reshape(*Y.shape[:2], -1)
+        counts = ~np.isnan(Y[..., :1])
+        if problem.cells is not None:
+            counts &= _block(problem.cells, self.rows, self.responses)[..., None]
+        weights = self._cells(problem.weights)
+        if not counts.all():
+            weights = counts.astype(self.dtype) if weights is None else weights * counts
+            Y = np.where(counts, Y, 1)
+        if self.family.is_multistate and problem.Y.ndim == 2:
+            Y = (np.arange(self.family.n_states) == Y).astype(self.dtype)
+        return Y, weights
+
+    def start(self, earlier: Coefficients | None = None) -> Array:
+        """Parameters that predict each response's average, or those of an earlier fit."""
+        shape = (self.basis.columns.size + len(self.parents), len(self.responses), -1)
+        if earlier is None:
+            W = np.zeros((*shape[:2], self.family.width), self.dtype)
+            W[0] = _scores_of_average(self.family, self.average) - self._typical_offset()
+            return W
+        columns = self.score_columns(earlier.starts)
+        coef = _block(earlier.coef, self.basis.kept, columns)
+        features = self.basis.from_features(earlier.intercept[columns], coef)
+        parents = _block(earlier.parent_coef, self.parents, columns)
+        parents = parents * self.allowed.repeat(self.family.width, axis=1)
+        return np.vstack([features, parents], dtype=self.dtype).reshape(shape)
+
+    def score_columns(self, starts: Array) -> Array:
+        """The columns of `Coefficients` that belong to these responses."""
+        return (starts[self.responses, None] + np.arange(self.family.width)).ravel()
+
+    def shrinkage(self, alphas: Array, l1_ratio: float) -> Shrinkage:
+        """The penalty on each parameter, for the (2, T) feature and parent `alphas`."""
+        sizes = [1, self.basis.columns.size - 1, len(self.parents)]
+        alpha = np.vstack([0 * alphas[0], alphas], dtype=self.dtype).repeat(sizes, axis=0)[
+            ..., None
+        ]
+        if self.family.name == "ordinal":  # its one slope appears in every score
+            alpha /= max(self.family.width, 1)
+        free = np.ones(alpha.shape, bool)
+        free[self.basis.columns.size :, :, 0] = self.allowed
+        l1_ratio = float(l1_ratio)
+        return Shrinkage(alpha * (1 - l1_ratio), alpha * l1_ratio if l1_ratio else None, free)
+
+    def solve(
+        self, shrinkage: Shrinkage, W: Array, tolerance: float, max_iter: int
+    ) -> tuple[Array, Array]:
+        """The optimum from the start W, and (T,) whether each response converged.
+
+        The dispersion that goes with it is left in ``data.dispersion``.
+        """
+        for _ in range(MAX_DISPERSION_ROUNDS):
+            W, converged = minimise(self.data, shrinkage, W, tolerance, max_iter)
+            if not self.family.has_dispersion:
+                break
+            if self.family.name != "negbin":
+                self.data = replace(
+                    self.data, dispersion=pearson_dispersion(self.data, shrinkage, W)
+                )
+                break
+            before = self.data.dispersion
+            self.data = replace(self.data, dispersion=negative_binomial_dispersion(self.data, W))
+            if np.allclose(before, self.data.dispersion, rtol=10 * tolerance**0.5, atol=1e-7):
+                break
+        return W, converged
+
+    def _cells(self, values: Array | None) -> Array | None:
+        """(n, 1) or (n, T) values of the problem, as (rows, responses, 1)."""
+        if values is None:
+            return None
+        columns = self.responses if values.shape[1] > 1 else np.zeros_like(self.responses)
+        return _block(values, self.rows, columns).astype(self.dtype, order="C")[..., None]
+
+    def _parent_columns(self, Z: Matrix) -> Columns | None:
+        if not len(self.parents):
+            return None
+        Z = Z[:, self.parents] if sparse.issparse(Z) else Z.take(self.parents, axis=1)
+        Z = Z if len(self.rows) == Z.shape[0] else Z[self.rows]
+        if sparse.issparse(Z):
+            return Columns(Z, self.dtype)
+        is_sparse = Z.shape[1] > 64 and np.count_nonzero(Z) < 0.05 * Z.size
+        return Columns(sparse.csr_array(Z) if is_sparse else Z, self.dtype)
+
+    def _typical_offset(self) -> Any:
+        if self.data.offset is None:
+            return 0
+        total = np.maximum(self.total, 1e-30)[:, None]
+        return self.data.weighted(self.data.offset).sum(axis=0) / total
+
+
+def map_batches(
+    function: Callable[[Basis, Array, Array], Result],
+    problem: Problem,
+    responses: Array,
+    *,
+    single: bool,
+    rotate: bool,
+    n_jobs: int | None,
+) -> list[Result]:
+    """``function(basis, rows, positions in responses)`` for each batch that the problem needs.
+
+    With `single`, logistic and softmax responses use float32. Threads do not change the batches.
+    """
+
+    def run(one: Pack) -> list[Result]:
+        X = problem.X if len(one.rows) == problem.n_rows else problem.X[one.rows]
+        by_family = defaultdict(list)
+        for member in one.members:
+            by_family[problem.families[responses[member]]].append(member)
+        is_single = single and all(map(_suits_float32, by_family))
+        basis = Basis(X, np.float32 if is_single else np.float64, rotate)
+        chunks = [
+            members[start : start + size]
+            for family, members in by_family.items()
+            for size in [max(_batch_width(X) // max(family.width, 1), 1)]
+            for start in range(0, len(members), size)
+        ]
+        return map_threads(lambda chunk: function(basis, one.rows, np.array(chunk)), chunks, n_jobs)
+
+    packs = pack(problem, responses) if len(responses) else []
+    large = [one for one in packs if len(one.members) > 128]  # these keep the threads busy alone
+    small = [one for one in packs if len(one.members) <= 128]
+    return [
+        result for part in [*map(run, large), *map_threads(run, small, n_jobs)] for result in part
+    ]
+
+
+def _suits_float32(family: Family) -> bool:
+    return family.name == "categorical" or (family.name, family.link) == ("binary", "logit")
+
+
+def _batch_width(X: Matrix) -> int:
+    """Enough score columns to fill vector registers, and few enough to stay near the caches."""
+    length = max(X.shape[0], min(X.shape[1], X.size), 1)
+    return int(np.clip(2**17 // length // 32 * 32, min(64, max(2**24 // length, 8)), 512))
+
+
+def _block(matrix: Matrix, rows: Array, columns: Array) -> Array:
+    """Some sorted distinct rows and some columns, dense."""
+    if len(rows) == matrix.shape[0]:
+        return (
+            dense(matrix[:, columns]) if sparse.issparse(matrix) else matrix.take(columns, axis=1)
+        )
+    return (
+        dense(matrix[:, columns][rows])
+        if sparse.issparse(matrix)
+        else matrix[np.ix_(rows, columns)]
+    )
+
+
+def _smoothed(
+    family: Family, Y: Array, weights: Array | None, total: Array, pseudo_count: float
+) -> tuple[Array, Array]:
+    """Y with a little mass on the outcomes that it lacks, and its weighted average (T, ...)."""
+
+    def sums(cells: Array) -> Array:
+        return np.einsum("ntk->tk", cells if weights is None else cells * weights).astype(float)
+
+    seen, total = sums(Y), total[:, None]
+    average = seen / np.maximum(total, 1e-30)
+    if family.name in ("gaussian", "gamma"):
+        return Y, average
+    lacking = (seen == 0) * 1.0
+    if family.is_multistate:
+        lacking /= np.maximum(lacking.sum(axis=1, keepdims=True), 1)
+        needed = lacking.any(axis=1, keepdims=True)
+    else:
+        needed = (seen == 0) | (family.name == "binary" and sums(1 - Y) == 0)
+    if not needed.any():
+        return Y, average
+    mass = needed * pseudo_count / (total + 2 * pseudo_count)
+    if Y.dtype == np.float32:  # 1 - mass must differ from 1
+        mass = needed * np.maximum(mass, 1e-6)
+    smoothed = Y * (1 - mass).astype(Y.dtype) + (mass * lacking).astype(Y.dtype)
+    return smoothed, average * (1 - mass) + mass * lacking
+
+
+def _scores_of_average(family: Family, average: Array) -> Array:
+    if family.link == "identity":
+        return average
+    if family.name == "ordinal":
+        average = average[:, :0:-1].cumsum(axis=1)[:, ::-1] / average.sum(axis=1, keepdims=True)
+    if family.link in ("log", "softmax"):
+        scores = np.log(np.where(average > 0, average, 1))
+        return scores - scores.mean(axis=1, keepdims=True) if family.n_states else scores
+    average = np.clip(average, 1e-15, 1 - 1e-15)
+    if family.link == "logit":
+        return np.log(average / (1 - average))
+    return family.to_statsmodels().link(average)

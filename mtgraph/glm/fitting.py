@@ -1,0 +1,225 @@
+"""Fit every response of a problem, and gather the coefficients."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mtgraph.glm.batch import Batch, map_batches
+from mtgraph.glm.design import Basis
+from mtgraph.glm.problem import Coefficients, Penalty, Problem
+from mtgraph.rows import Array, Matrix, check_size, dense
+
+SEPARATION_ALPHA = 1e-6
+"""The ridge penalty of a response that has no maximum-likelihood fit."""
+MAX_ITER = 200
+SMALL_WORK = 100_000  # multiplications in a pass, below which full precision is as good as free
+MAX_DENSE_COEFFICIENTS = 2**22
+
+
+class _Block(NamedTuple):
+    """Some rows and columns of a matrix of coefficients."""
+
+    rows: Array
+    columns: Array
+    values: Matrix
+
+
+class _Solution(NamedTuple):
+    responses: Array
+    features: _Block
+    parents: _Block
+    intercept: Array
+    dispersion: Array
+    converged: Array
+    separated: Array
+
+
+def fit(
+    problem: Problem,
+    penalty: Penalty,
+    start: Coefficients | None = None,
+    *,
+    max_iter: int | None = None,
+    n_jobs: int | None = 1,
+) -> Coefficients:
+    """Minimise each response's weighted negative log-likelihood plus its penalty.
+
+    Outcomes that a response never shows share half a row's weight, so that a constant label has
+    finite coefficients. A response with no penalty is not smoothed, and is fitted by
+    ``statsmodels.GLM`` if that has its family. If it is separated, it gets `SEPARATION_ALPHA`
+    and a warning.
+
+    Parameters
+    ----------
+    start : Coefficients, optional
+        Where to begin: an earlier fit of the same shape.
+    max_iter : int, optional
+        Stop without complaint after this many Newton steps, each of which lowers the objective.
+    n_jobs : int or None
+        Threads. The result does not depend on them.
+    """
+    alphas = penalty.by_response(problem.n_responses)
+    starts = np.cumsum([0, *(family.width for family in problem.families)])
+    has_parents = np.asarray(problem.allowed.sum(axis=0)).ravel() > 0
+    is_penalised = (alphas[0] > 0) | (has_parents & (alphas[1] > 0))
+    penalised, plain = np.flatnonzero(is_penalised), np.flatnonzero(~is_penalised)
+    single, tolerance = precision(problem)
+
+    def solve_penalised(basis: Basis, rows: Array, members: Array) -> _Solution:
+        batch = Batch(problem, basis, rows, penalised[members])
+        shrinkage = batch.shrinkage(alphas[:, batch.responses], penalty.l1_ratio)
+        W, converged = batch.solve(shrinkage, batch.start(start), tolerance, max_iter or MAX_ITER)
+        return _solution(problem, batch, starts, W, converged, np.zeros_like(converged))
+
+    def solve_plain(basis: Basis, rows: Array, members: Array) -> _Solution:
+        batch = Batch(problem, basis, rows, plain[members], pseudo_count=SEPARATION_ALPHA)
+        return _solution(problem, batch, starts, *_maximum_likelihood(batch))
+
+    rotate = penalty.l1_ratio == 0
+    solutions = [
+        *map_batches(
+            solve_penalised, problem, penalised, single=single, rotate=rotate, n_jobs=n_jobs
+        ),
+        *map_batches(solve_plain, problem, plain, single=False, rotate=True, n_jobs=1),
+    ]
+    _warn(problem, solutions, expect_convergence=max_iter is None)
+    return _gather(problem, starts, solutions)
+
+
+def precision(problem: Problem) -> tuple[bool, float]:
+    """Whether the problem is large enough for float32 to pay, and the solver's tolerance."""
+    width = sum(family.width for family in problem.families)
+    work = (problem.X.size + problem.Z.size + problem.n_rows) * width
+    return (False, 1e-15) if work < SMALL_WORK else (True, 1e-6)
+
+
+def _maximum_likelihood(batch: Batch) -> tuple[Array, Array, Array]:
+    """The parameters, and for each response whether it converged and whether it is separated.
+
+    A response is separated if its fitted values are extreme, and still move as a tiny penalty
+    falls further.
+    """
+
+    def solve(alpha: float, W: Array) -> tuple[Array, Array]:
+        alphas = np.full((2, len(batch.responses)), alpha)
+        return batch.solve(batch.shrinkage(alphas, 0), W, 1e-15, MAX_ITER)
+
+    held, _ = solve(SEPARATION_ALPHA, batch.start())
+    W, converged = solve(SEPARATION_ALPHA * 1e-4, held)
+    family, scores = batch.family, batch.data.scores(W)
+    if family.n_states:
+        is_extreme = family.log_probabilities(scores).min(axis=2) < -8
+    else:
+        is_extreme = (scores[..., 0] < -8) & (family.name in ("poisson", "negbin"))
+    moved = np.abs(scores - batch.data.scores(held)).max(axis=2, initial=0) > 0.1
+    separated = batch.data.weighted((is_extreme & moved)[..., None]).any(axis=(0, 2))
+    W[:, separated] = held[:, separated]
+    if not family.is_multistate:
+        for response in np.flatnonzero(~separated & (batch.total > 0)):
+            _refine_with_statsmodels(batch, W, response)
+    return W, converged | separated, separated
+
+
+def _refine_with_statsmodels(batch: Batch, W: Array, response: int) -> None:
+    """Replace one response's parameters in W by those of ``statsmodels.GLM``."""
+    from statsmodels.genmod.generalized_linear_model import GLM
+
+    data = batch.data.take(np.array([response]))
+    weights = np.ones(len(data.Y)) if data.weights is None else data.weights.ravel()
+    rows = weights > 0
+    check_size((len(rows), len(W)))
+    parts = [part.matrix for part in (data.features, data.parents) if part is not None]
+    design = np.hstack([dense(part) for part in parts])[rows]
+    used = np.append(np.ones(data.features.size, bool), batch.allowed[:, response])
+    # Rotation leaves rounding noise in the place of a collinear column.
+    size = np.abs(design).max(axis=0)
+    used &= size > 1e-12 * size.max()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # it takes every perfect fit for separation
+        model = GLM(
+            data.Y.ravel()[rows],
+            design[:, used],
+            family=batch.family.to_statsmodels(data.dispersion[0]),
+            var_weights=weights[rows],
+            offset=None if data.offset is None else data.offset.ravel()[rows],
+        )
+        params = model.fit(start_params=W[used, response, 0], scale=1.0).params
+    W[:, response] = 0
+    W[used, response, 0] = params
+
+
+def _solution(
+    problem: Problem, batch: Batch, starts: Array, W: Array, converged: Array, separated: Array
+) -> _Solution:
+    columns, n_features = batch.score_columns(starts), batch.basis.columns.size
+    W = W.reshape(len(W), -1)
+    intercept, coef = batch.basis.to_features(W[:n_features])
+
+    def block(rows: Array, values: Array, height: int) -> _Block:
+        if height * starts[-1] > MAX_DENSE_COEFFICIENTS and np.count_nonzero(values) < values.size:
+            return _Block(rows, columns, sparse.csc_array(values, dtype=np.float32))
+        return _Block(rows, columns, values)
+
+    features = block(batch.basis.kept, coef, problem.X.shape[1])
+    parents = block(batch.parents, W[n_features:], problem.Z.shape[1])
+    dispersion = batch.data.dispersion
+    return _Solution(
+        batch.responses, features, parents, intercept, dispersion, converged, separated
+    )
+
+
+def _gather(problem: Problem, starts: Array, solutions: list[_Solution]) -> Coefficients:
+    intercept, dispersion = np.zeros(starts[-1]), np.ones(problem.n_responses)
+    separated = np.zeros(problem.n_responses, bool)
+    for solution in solutions:
+        intercept[solution.features.columns] = solution.intercept
+        dispersion[solution.responses] = solution.dispersion
+        separated[solution.responses] = solution.separated
+    features, parents = [s.features for s in solutions], [s.parents for s in solutions]
+    solutions.clear()  # so that each block is freed once it is copied
+    coef = _assemble(features, (problem.X.shape[1], starts[-1]))
+    parent_coef = _assemble(parents, (problem.Z.shape[1], starts[-1]))
+    return Coefficients(coef, parent_coef, intercept, dispersion, starts, separated)
+
+
+def _assemble(blocks: list[_Block], shape: tuple[int, int]) -> Matrix:
+    """One matrix from `blocks`, which is emptied. It is sparse if large and mostly zero."""
+    size = shape[0] * int(shape[1])
+    if size <= MAX_DENSE_COEFFICIENTS or sum(block.values.size for block in blocks) > size / 4:
+        check_size(shape)
+        matrix = np.zeros(shape)
+        for rows, columns, values in blocks:
+            matrix[np.ix_(rows, columns)] = dense(values)
+        return matrix
+    order = np.concatenate([block.columns for block in blocks]).astype(np.int32)
+    for position, (rows, columns, values) in enumerate(blocks):
+        part = sparse.csc_array(values, dtype=np.float32)
+        entries = (part.data, rows.astype(np.int32)[part.indices], part.indptr)
+        blocks[position] = _Block(
+            rows, columns, sparse.csc_array(entries, (shape[0], len(columns)))
+        )
+    stacked = sparse.hstack([block.values for block in blocks], format="csc")
+    blocks.clear()
+    stacked = stacked[:, np.argsort(order)]
+    return stacked.tocsr()
+
+
+def _warn(problem: Problem, solutions: list[_Solution], expect_convergence: bool) -> None:
+    def names(flags: list[Array]) -> str:
+        found = sorted(t for s, f in zip(solutions, flags, strict=True) for t in s.responses[f])
+        more = f" and {len(found) - 10} more" if len(found) > 10 else ""
+        return ", ".join(repr(problem.names[t]) for t in found[:10]) + more
+
+    if separated := names([solution.separated for solution in solutions]):
+        warnings.warn(
+            f"Target {separated} is perfectly separated, so it has no maximum-likelihood fit; it "
+            f"was fitted with alpha={SEPARATION_ALPHA:g}. Use alpha='auto' for useful estimates.",
+            stacklevel=3,
+        )
+    if expect_convergence and (unfinished := names([~s.converged for s in solutions])):
+        warnings.warn(
+            f"The fit of target {unfinished} did not converge. Scale the features or raise alpha.",
+            stacklevel=3,
+        )

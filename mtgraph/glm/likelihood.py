@@ -1,0 +1,107 @@
+"""The likelihood of a block of rows, as the sums that the optimiser asks for."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mtgraph.glm.cells import derivatives
+from mtgraph.glm.design import Columns
+from mtgraph.glm.families import Family
+from mtgraph.rows import Array
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """T responses of one family on n rows. It is a `newton.Objective`.
+
+    Attributes
+    ----------
+    features, parents
+        The parameters (p, T, width) have a row for each of their columns, the intercept's first.
+    Y : (n, T, 1), or the shares (n, T, K) of multi-state responses
+    weights, offset : (n, T, 1) or None
+    dispersion : (T,)
+    """
+
+    family: Family
+    features: Columns
+    parents: Columns | None
+    Y: Array
+    weights: Array | None
+    offset: Array | None
+    dispersion: Array
+
+    def at(self, W: Array) -> "LikelihoodAt":
+        """The negative log-likelihood and its derivatives at the parameters W."""
+        return LikelihoodAt(self, W)
+
+    def take(self, responses: Array) -> "Likelihood":
+        """The same for some of the responses."""
+
+        def some(cells: Array | None) -> Array | None:
+            return None if cells is None else cells.take(responses, axis=1)
+
+        return replace(
+            self,
+            Y=self.Y.take(responses, axis=1),
+            weights=some(self.weights),
+            offset=some(self.offset),
+            dispersion=self.dispersion[responses],
+        )
+
+    def scores(self, W: Array) -> Array:
+        """(n, T, width), with the offset."""
+        return self.forward(W) if self.offset is None else self.forward(W) + self.offset
+
+    def forward(self, W: Array) -> Array:
+        """The design times (p, T, width)."""
+        flat = W.reshape(len(W), -1)
+        result = self.features.forward(flat[: self.features.size])
+        if self.parents is not None:
+            result += self.parents.forward(flat[self.features.size :])
+        return result.reshape(len(result), *W.shape[1:])
+
+    def backward(self, R: Array) -> Array:
+        """The design's transpose times (n, T, width)."""
+        flat = R.reshape(len(R), -1)
+        result = self.features.backward(flat)
+        if self.parents is not None:
+            result = np.concatenate([result, self.parents.backward(flat)])
+        return result.reshape(-1, *R.shape[1:])
+
+    def weighted(self, cells: Array) -> Array:
+        """`cells` (n, T, any) times the weights."""
+        return cells if self.weights is None else cells * self.weights
+
+
+class LikelihoodAt:
+    """A `Likelihood` at some parameters. It is a `newton.Expansion`."""
+
+    def __init__(self, data: Likelihood, W: Array) -> None:
+        self._data = data
+        self._cells = derivatives(data.family, data.scores(W), data.Y, data.dispersion)
+        self._curvature = data.weighted(self._cells.curvature)
+        self.value = _column_sums(data.weighted(self._cells.loss[..., None])[..., 0])
+
+    def gradient(self) -> Array:
+        return self._data.backward(self._data.weighted(self._cells.slope))
+
+    def hessian_product(self, V: Array) -> Array:
+        change = self._data.forward(V)
+        if self._cells.product is not None:
+            return self._data.backward(self._data.weighted(self._cells.product(change)))
+        change *= self._curvature
+        return self._data.backward(change)
+
+    def moments(self) -> Array:
+        flat = self._curvature.reshape(len(self._curvature), -1)
+        parts = [part for part in (self._data.features, self._data.parents) if part is not None]
+        stacked = np.concatenate([part.moments(flat) for part in parts], axis=1)
+        return stacked.reshape(2, -1, *self._curvature.shape[1:])
+
+
+def _column_sums(cells: Array) -> Array:
+    """Sums over rows, in short runs so that float32 loses little."""
+    whole = len(cells) // 32 * 32
+    runs = cells[:whole].reshape(32, -1).sum(axis=0).reshape(-1, cells.shape[1])
+    return runs.sum(axis=0, dtype=float) + cells[whole:].sum(axis=0, dtype=float)

@@ -1,0 +1,63 @@
+"""Decide which responses are solved together, and on which rows."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mtgraph.glm.problem import Problem
+from mtgraph.rows import Array
+
+# A rough model of a pass over the data, in dense multiplications.
+CALL_COST = 500_000  # the interpreter's share
+CELL_COST = 30  # the arithmetic on one score
+SPARSE_COST = 4  # one stored entry
+READ_COST = 8  # reading the design costs as much as this many responses
+
+
+class Pack(NamedTuple):
+    """Rows, and the positions of the responses that are solved on them."""
+
+    rows: Array
+    members: Array
+
+
+def pack(problem: Problem, responses: Array) -> list[Pack]:
+    """Group `responses` by the rows that count for them.
+
+    Groups are merged, with zero weights to fill the gaps, while that makes a pass cheaper.
+    """
+    X = problem.X
+    per_row = SPARSE_COST * X.nnz / max(X.shape[0], 1) if sparse.issparse(X) else X.shape[1]
+    widths = np.array([problem.families[response].width for response in responses])
+
+    def cost(n_rows: int, width: int) -> float:
+        return CALL_COST + n_rows * (per_row + CELL_COST) * (width + READ_COST)
+
+    packs: list[Pack] = []
+    for group in sorted(_same_rows(problem, responses), key=lambda group: -len(group.rows)):
+        if packs:
+            last = packs[-1]
+            rows = np.union1d(last.rows, group.rows)
+            ours, theirs = widths[last.members].sum(), widths[group.members].sum()
+            apart = cost(len(last.rows), ours) + cost(len(group.rows), theirs)
+            if cost(len(rows), ours + theirs) <= apart:
+                packs[-1] = Pack(rows, np.concatenate([last.members, group.members]))
+                continue
+        packs.append(group)
+    return [Pack(rows if len(rows) else np.arange(1), np.sort(members)) for rows, members in packs]
+
+
+def _same_rows(problem: Problem, responses: Array) -> list[Pack]:
+    Y, cells = problem.Y, problem.cells
+    has_gaps = not sparse.issparse(Y) and Y.ndim == 2 and Y.dtype.kind == "f" and np.isnan(Y).any()
+    if cells is None and not has_gaps:
+        return [Pack(np.arange(problem.n_rows), np.arange(len(responses)))]
+    if cells is None:
+        cells = sparse.csc_array(~np.isnan(Y))
+    groups = defaultdict(list)
+    for position, response in enumerate(responses):
+        rows = cells.indices[cells.indptr[response] : cells.indptr[response + 1]]
+        groups[np.sort(rows).tobytes()].append(position)
+    return [Pack(np.frombuffer(key, cells.indices.dtype), np.array(m)) for key, m in groups.items()]

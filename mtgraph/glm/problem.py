@@ -1,0 +1,148 @@
+"""What a fit is given, and what it returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mtgraph.glm.families import Family
+from mtgraph.rows import Array, Matrix, dense, linear_scores
+
+
+class Problem:
+    """T regressions on the same n rows. The caller has checked the values and scaled the columns.
+
+    Parameters
+    ----------
+    X : (n, d) array or sparse matrix
+        The features; d may be 0. Sparse features stay sparse.
+    Y : (n, T) array or sparse matrix
+        The responses, with states as codes. NaN is left out, and a binary response may be a
+        fraction. If all have the same K > 2 states or are categorical, an (n, T, K) array may give
+        each state's share instead.
+    families : one for all responses, or a sequence of T
+        Anything that `Family.of` takes. Categorical and ordinal families need their `n_states`.
+    Z : (n, q) array or sparse matrix, optional
+        Parent columns, which have a penalty of their own. They hold no NaN.
+    allowed : (q, T) boolean array or sparse matrix, optional
+        The parent columns that each response may use; by default all.
+    cells : (n, T) boolean array or sparse matrix, optional
+        The cells that count; by default all. The others cost no time.
+    weights : (n,) or (n, T) array, optional
+    offset : (n,) or (n, T) array, optional
+        Added to the scores. It has no effect on a categorical response.
+    names : sequence of T, optional
+        What warnings call the responses.
+    """
+
+    def __init__(
+        self,
+        X: Matrix,
+        Y: Matrix,
+        families: Any = "binary",
+        *,
+        Z: Matrix | None = None,
+        allowed: Matrix | None = None,
+        cells: Matrix | None = None,
+        weights: Array | None = None,
+        offset: Array | None = None,
+        names: Sequence[Any] | None = None,
+    ) -> None:
+        self.n_rows, self.n_responses = Y.shape[:2]
+        self.X = sparse.csr_array(X) if sparse.issparse(X) else np.asarray(X, float)
+        self.Y = _by_column(Y)
+        self.Z = np.empty((self.n_rows, 0)) if Z is None else _by_column(Z)
+        if allowed is None:
+            allowed = np.ones((self.Z.shape[1], self.n_responses), bool)
+        self.allowed = _by_column(allowed)
+        self.cells = None if cells is None else sparse.csc_array(cells != 0)
+        self.weights = None if weights is None else np.reshape(weights, (self.n_rows, -1))
+        self.offset = None if offset is None else np.reshape(offset, (self.n_rows, -1))
+        self.names = range(self.n_responses) if names is None else names
+        if isinstance(families, list | tuple):
+            self.families = tuple(f if isinstance(f, Family) else Family.of(f) for f in families)
+        else:
+            self.families = (Family.of(families),) * self.n_responses
+
+
+def _by_column(matrix: Matrix) -> Matrix:
+    return sparse.csc_array(matrix) if sparse.issparse(matrix) else np.asarray(matrix)
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """``alpha * (l1_ratio * |w|₁ + (1 - l1_ratio) / 2 * |w|²)``; intercepts are free.
+
+    It is added to the weighted sum of negative log-likelihoods, in which Gaussian and Gamma
+    responses have dispersion 1.
+
+    Attributes
+    ----------
+    alpha : float or (T,) array
+        For the features.
+    parent_alpha : float or (T,) array, optional
+        For the parent columns; by default `alpha`.
+    l1_ratio : float
+    """
+
+    alpha: Any = 1.0
+    parent_alpha: Any = None
+    l1_ratio: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.parent_alpha is None:
+            object.__setattr__(self, "parent_alpha", self.alpha)
+        for alpha in (self.alpha, self.parent_alpha):
+            if not np.all(np.isfinite(alpha) & (np.asarray(alpha) >= 0)):
+                raise ValueError(f"alpha must be finite and at least 0, not {alpha}.")
+        if not 0 <= self.l1_ratio <= 1:
+            raise ValueError(f"l1_ratio must be between 0 and 1, not {self.l1_ratio}.")
+
+    def by_response(self, n_responses: int) -> Array:
+        """(2, T): each response's `alpha` and `parent_alpha`."""
+        both = (self.alpha, self.parent_alpha)
+        return np.array([np.broadcast_to(alpha, n_responses) for alpha in both], float)
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """Fitted regressions. Response t owns the score columns ``starts[t]:starts[t + 1]``, of C.
+
+    Attributes
+    ----------
+    coef, parent_coef : (d, C) and (q, C)
+        Arrays; or float32 CSR arrays, if they are large and mostly zero.
+    intercept : (C,) array
+    dispersion : (T,) array
+        1 for a family that has none.
+    starts : (T + 1,) integer array
+    separated : (T,) boolean array
+        The responses that had no unpenalised optimum, and got `SEPARATION_ALPHA` instead.
+    """
+
+    coef: Matrix
+    parent_coef: Matrix
+    intercept: Array
+    dispersion: Array
+    starts: Array
+    separated: Array
+
+    def scores(self, X: Matrix, Z: Matrix | None = None, offset: Array | None = None) -> Array:
+        """(n, C) linear scores. Without `Z` the parents are left out; `offset` is as in fitting."""
+        scores = linear_scores(self.coef, self.intercept, X)
+        if Z is not None:
+            scores += dense(Z @ self.parent_coef)
+        if offset is not None:
+            scores += offset[:, None] if offset.ndim == 1 else offset[:, self.owners]
+        return scores
+
+    def columns(self, response: int) -> slice:
+        """The score columns of one response."""
+        return slice(int(self.starts[response]), int(self.starts[response + 1]))
+
+    @property
+    def owners(self) -> Array:
+        """(C,): the response that owns each score column."""
+        return np.repeat(np.arange(len(self.dispersion)), np.diff(self.starts))

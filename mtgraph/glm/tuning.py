@@ -1,0 +1,179 @@
+"""Choose the penalty by held-out likelihood."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from mtgraph.glm.batch import Batch, map_batches
+from mtgraph.glm.design import Basis
+from mtgraph.glm.fitting import precision
+from mtgraph.glm.problem import Penalty, Problem
+from mtgraph.rows import Array, map_threads
+
+STEP = 0.5  # between the penalties that are tried, in decades
+MAX_STEPS = 16
+TRIALS = 64  # pairs of a response and a fold that decide a group's penalty
+MANY_ROWS = 20_000  # from here on, one fold for each response is enough
+TOLERANCE = 1e-3
+MAX_ITER = 30
+
+
+def choose_penalty(
+    problem: Problem,
+    held_out: Array,
+    l1_ratio: float = 0.0,
+    *,
+    groups: Array | None = None,
+    n_jobs: int | None = 1,
+) -> Penalty:
+    """The feature and parent penalties with the best held-out likelihood.
+
+    The search walks downhill from a guess in steps of half a decade, with warm starts, on a sample
+    of the pairs of a response and a fold. It draws no random numbers.
+
+    Parameters
+    ----------
+    held_out : (k, n) array
+        The share of each row's weight that each fold holds out.
+    groups : (T,) array, optional
+        Responses with the same value share their penalties. By default those of one family do.
+
+    Returns
+    -------
+    Penalty
+        Of floats if all responses share them, otherwise of (T,) arrays.
+    """
+    if groups is None:
+        groups = np.array(
+            [family.name if not family.n_states else "" for family in problem.families]
+        )
+    groups = np.unique(groups, return_inverse=True)[1]
+    trials = _Trials(problem, np.asarray(held_out), groups, l1_ratio, n_jobs)
+    position = trials.guess()
+    axes = [0, 1, 0] if any(len(batch.parents) for batch in trials.batches) else [0]
+    for axis in axes:
+        position[axis] = _descend(trials.loss, position, axis)
+    alphas = 10 ** position[[0, max(axes)]][:, groups] * trials.units
+    alpha, parent_alpha = (float(a[0]) if np.ptp(a) == 0 else a for a in alphas)
+    return Penalty(alpha, parent_alpha, l1_ratio)
+
+
+class _Trials:
+    """Responses fitted without a fold each. Penalties are given as (2, groups) powers of ten."""
+
+    def __init__(
+        self, problem: Problem, held_out: Array, groups: Array, l1_ratio: float, n_jobs: int | None
+    ) -> None:
+        self.groups, self.l1_ratio, self.n_jobs = groups, l1_ratio, n_jobs
+        self.units = _units(problem) ** l1_ratio
+        responses, folds = _sample(problem, groups, len(held_out))
+
+        def prepare(basis: Basis, rows: Array, members: Array) -> tuple[Batch, Array, Array]:
+            held = held_out[np.ix_(folds[members], rows)].T.astype(float)
+            batch = Batch(problem, basis, rows, responses[members], 1 - held)
+            Y, weights = batch.observations(problem)
+            weights = held[..., None] * (1 if weights is None else weights)
+            return batch, Y, weights.astype(Y.dtype)
+
+        single, rotate = precision(problem)[0], l1_ratio == 0
+        prepared = map_batches(
+            prepare, problem, responses, single=single, rotate=rotate, n_jobs=n_jobs
+        )
+        self.batches = [batch for batch, _, _ in prepared]
+        self.held = [(Y, weights) for _, Y, weights in prepared]
+        self.parameters = [batch.start() for batch in self.batches]
+        self.owners = groups[np.concatenate([batch.responses for batch in self.batches])]
+
+    def guess(self) -> Array:
+        """The penalties that match the information in an average column."""
+        sums = np.hstack(
+            [_information(*pair) for pair in zip(self.batches, self.parameters, strict=True)]
+        )
+        total, count = np.array([np.bincount(self.owners, row) for row in sums]).reshape(2, 2, -1)
+        information = np.log10(np.where(total > 1e-12, total / np.maximum(count, 1), 1))
+        return np.round(information * (1 - self.l1_ratio / 2) / STEP) * STEP
+
+    def loss(self, position: Array) -> Array:
+        """Each group's held-out negative log-likelihood."""
+        alphas = 10 ** position[:, self.groups] * self.units
+
+        def run(index: int) -> Array:
+            batch = self.batches[index]
+            shrinkage = batch.shrinkage(alphas[:, batch.responses], self.l1_ratio)
+            W, _ = batch.solve(shrinkage, self.parameters[index], TOLERANCE, MAX_ITER)
+            self.parameters[index] = W
+            return _held_out_loss(batch, W, *self.held[index])
+
+        losses = map_threads(run, range(len(self.batches)), self.n_jobs)
+        return np.bincount(self.owners, np.concatenate(losses))
+
+
+def _sample(problem: Problem, groups: Array, n_folds: int) -> tuple[Array, Array]:
+    """The response and the fold of each trial. A group's responses are sampled evenly."""
+    responses, folds = [], []
+    for group in range(groups.max() + 1):
+        members = np.flatnonzero(groups == group)
+        width = np.mean([problem.families[member].width for member in members])
+        most = len(members) * (1 if problem.n_rows > MANY_ROWS else n_folds)
+        count = min(most, max(int(TRIALS / max(width, 1)), 2))
+        responses.append(members[np.arange(count) * len(members) // count])
+        folds.append(np.arange(count) % n_folds)
+    return np.concatenate(responses), np.concatenate(folds)
+
+
+def _units(problem: Problem) -> Array:
+    """The spread of each Gaussian response, by which an L1 penalty must scale; 1 for others."""
+    units = np.ones(problem.n_responses)
+    return units
+
+
+def _information(batch: Batch, W: Array) -> Array:
+    """(4, T): the centred Hessian's trace over features and over parents, and their numbers."""
+    first, second = batch.data.at(W).moments().astype(float)
+    spread = np.maximum(second - first**2 / np.maximum(first[0], 1e-30), 0).sum(axis=2)
+    spread /= max(batch.family.width, 1)
+    size = batch.basis.columns.size
+    n_features = np.full(len(batch.responses), len(batch.basis.kept))
+    traces = spread[1:size].sum(axis=0), (spread[size:] * batch.allowed).sum(axis=0)
+    return np.array([*traces, n_features, batch.allowed.sum(axis=0)])
+
+
+def _held_out_loss(batch: Batch, W: Array, Y: Array, weights: Array) -> Array:
+    family = batch.family
+    if not family.has_dispersion:
+        return replace(batch.data, Y=Y, weights=weights).at(W).value
+    if family.name == "negbin":
+        log_density = family.log_density(Y[..., 0], batch.data.scores(W), batch.data.dispersion)
+        return -(weights[..., 0] * log_density).sum(axis=0)
+    # The likelihood at the dispersion that suits the held-out rows, which is free of units.
+    deviance = replace(batch.data, Y=Y, weights=weights).at(W).value
+    return weights.sum(axis=(0, 2)) / 2 * np.log(np.maximum(deviance, 1e-300))
+
+
+def _descend(loss: Callable[[Array], Array], start: Array, axis: int) -> Array:
+    """Walk each group downhill along one axis, and interpolate around the best point."""
+
+    def at(offsets: Array) -> Array:
+        position = start.copy()
+        position[axis] += offsets * STEP
+        return loss(position)
+
+    best = np.zeros(start.shape[1])
+    middle, lower = at(best), at(best - 1)
+    goes_down = lower < middle - 1e-6
+    direction = np.where(goes_down, -1, 1)
+    best -= goes_down
+    behind, middle = np.where(goes_down, middle, lower), np.where(goes_down, lower, middle)
+    ahead, walking = middle, np.ones(len(best), bool)
+    for _ in range(MAX_STEPS):
+        ahead = np.where(walking, at(best + direction * walking), ahead)
+        walking &= ahead < middle - 0.01
+        if not walking.any():
+            break
+        behind, middle = np.where(walking, middle, behind), np.where(walking, ahead, middle)
+        best += direction * walking
+    bend = behind - 2 * middle + ahead
+    shift = np.where(bend > 1e-6, (behind - ahead) / np.maximum(2 * bend, 1e-6), 0)
+    # A coarse grid keeps the choice from following rounding errors.
+    return start[axis] + STEP * (best + direction * np.round(4 * np.clip(shift, -0.5, 0.5)) / 4)
