@@ -17,7 +17,7 @@ A chain of two labels, in which the second may use the first:
 >>> problem = glm.Problem(X, Y, "binary", Z=Y[:, :1], allowed=np.array([[False, True]]))
 >>> fitted = glm.fit(problem, glm.Penalty(alpha=1.0, parent_alpha=0.1))
 >>> fitted.parent_coef.round(2)
-array([[0. , 2.5...]])
+array([[0.  , 2.77]])
 >>> fitted.scores(X, Y[:, :1]).shape
 (4, 2)
 """

@@ -166,7 +166,7 @@ def map_batches(
         for member in one.members:
             by_family[problem.families[responses[member]]].append(member)
         is_single = single and all(map(_suits_float32, by_family))
-        basis = Basis(X, np.float32 if is_single else np.float64, rotate)
+        basis = Basis(X, np.float32 if is_single else float, rotate, _row_weights(problem, one.rows))
         chunks = [
             members[start : start + size]
             for family, members in by_family.items()
@@ -181,6 +181,13 @@ def map_batches(
     return [
         result for part in [*map(run, large), *map_threads(run, small, n_jobs)] for result in part
     ]
+
+
+def _row_weights(problem: Problem, rows: Array) -> Array | None:
+    if problem.weights is None:
+        return None
+    weights = problem.weights[rows].mean(axis=1)
+    return weights if weights.any() else None
 
 
 def _suits_float32(family: Family) -> bool:

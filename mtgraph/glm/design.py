@@ -52,7 +52,7 @@ class Basis:
     principal axes, in which the Hessian is nearly diagonal and there are at most n columns.
     """
 
-    def __init__(self, X: Matrix, dtype: Any, rotate: bool) -> None:
+    def __init__(self, X: Matrix, dtype: Any, rotate: bool, weights: Array | None) -> None:
         self.kept = np.arange(X.shape[1])
         self.axes: Array | None = None
         if sparse.issparse(X):
@@ -62,10 +62,10 @@ class Basis:
             X = X if len(self.kept) == X.shape[1] else X[:, self.kept]
             self.columns = Columns(sparse.hstack([ones, X], format="csr"), dtype)
             return
-        self.centre = X.sum(axis=0) / max(len(X), 1)
+        self.centre = X.mean(axis=0) if weights is None else weights @ X / weights.sum()
         X = X - self.centre
         if rotate and 1 < min(X.shape) <= MAX_ROTATED:
-            self.axes = _principal_axes(X)
+            self.axes = _principal_axes(X if weights is None else X * np.sqrt(weights)[:, None])
             X = X @ self.axes
         self.columns = Columns(np.hstack([np.ones((len(X), 1)), X], dtype=dtype), dtype)
 
