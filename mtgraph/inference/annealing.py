@@ -9,14 +9,14 @@ import numpy as np
 from scipy.special import logsumexp
 
 from mtgraph.inference.couplings import is_quadratic, softened, strengths
-from mtgraph.inference.engine import Beliefs
+from mtgraph.inference.engine import Beliefs, Detail
 from mtgraph.inference.gibbs import BlockChains, Chains, SpinChains
 from mtgraph.inference.graph import FactorGraph
 from mtgraph.inference.junction import JunctionTree
 from mtgraph.rows import Array
 
-_THINNING = 4
-_MAX_SAMPLING_CHAINS = 64
+_THINNING = 2
+_MAX_SAMPLING_CHAINS = 32
 _GREEDY_SWEEPS = 6
 
 
@@ -33,20 +33,22 @@ class Annealing:
     def _independent(self) -> JunctionTree:
         return JunctionTree(FactorGraph(self.graph.n_states), list(range(self.graph.n_targets)))
 
-    def beliefs(self, unary: Array, tables: Array, with_tables: bool) -> Beliefs:
+    def beliefs(self, unary: Array, tables: Array, detail: Detail) -> Beliefs:
         """Log Z by annealed importance sampling, and marginals from the sweeps that follow."""
         n, noise = len(unary), _Noise(0, 1, self._kind.n_chains, self.graph.n_targets)
-        chains, log_weights = self._couple(unary, softened(unary, tables), noise)
+        chains, log_weights = self._couple(
+            unary, softened(unary, tables), noise, self._kind.n_sweeps
+        )
         allowed = self._allowed(unary, tables, chains.codes)
         log_z = logsumexp(np.where(allowed, log_weights, -np.inf), axis=1) - np.log(chains.n_chains)
-        n_readings = chains.n_sweeps // 2
+        n_readings = chains.n_sweeps // _THINNING
         shares = allowed / np.maximum(allowed.sum(axis=1, keepdims=True), 1) / n_readings
-        marginals, joint = np.zeros(unary.shape), np.zeros((n, self.graph.n_table * with_tables))
-        for _ in range(n_readings):
-            for _ in range(2):
+        _, marginals, joint = Beliefs.zeros(self.graph, n, detail)
+        for _ in range(n_readings if detail > Detail.LOG_PARTITION else 0):
+            for _ in range(_THINNING):
                 chains.sweep(noise(), np.ones(n), 1.0)
             marginals += chains.conditionals(shares)
-            if with_tables:
+            if detail is Detail.TABLES:
                 self._count(chains.codes, shares, joint)
         return Beliefs(log_z, marginals, joint)
 
@@ -55,7 +57,7 @@ class Annealing:
         n, (streams, size, m) = len(unary), uniforms.shape
         n_chains = int(np.clip(size, 2, _MAX_SAMPLING_CHAINS))
         noise = _Noise(int(uniforms.flat[0] * 2**53) if size else 0, streams, n_chains, m)
-        chains, _ = self._couple(unary, softened(unary, tables), noise)
+        chains, _ = self._couple(unary, softened(unary, tables), noise, 64)
         allowed = self._allowed(unary, tables, chains.codes)
         kept = np.where(allowed, np.arange(n_chains), allowed.argmax(axis=1)[:, None])
         draws = np.empty((n, size, m), np.intp)
@@ -74,11 +76,13 @@ class Annealing:
         chains, _ = self._couple(unary, softened(unary, tables), noise, self._kind.n_sweeps // 8)
         for heat in [*np.geomspace(1, 0.1, chains.n_sweeps), *[0.0] * _GREEDY_SWEEPS]:
             chains.sweep(noise(), np.ones(n), heat)
-        best = np.argmax(self._unary_scores(unary, chains.codes) + chains.table_scores(), axis=1)
+        best = np.argmax(
+            self.graph.unary_score(unary, chains.codes) + chains.table_scores(), axis=1
+        )
         return chains.codes[np.arange(n), best]
 
     def _couple(
-        self, unary: Array, tables: Array, noise: "_Noise", n_sweeps: int | None = None
+        self, unary: Array, tables: Array, noise: "_Noise", n_sweeps: int
     ) -> tuple[Chains, Array]:
         """Chains brought from no tables to full ones, and their log importance weights."""
         codes = self._independent.sample(unary, np.empty(0), noise())
@@ -87,23 +91,18 @@ class Annealing:
         # Steps are even for small scores, and geometric for those that saturate early.
         reach = np.log(2 + np.abs(tables).max(axis=1, initial=0)) + np.zeros(len(unary))
         previous = np.zeros(len(unary))
-        for progress in np.linspace(0, 1, (n_sweeps or chains.n_sweeps) + 1)[1:]:
+        for progress in np.linspace(0, 1, n_sweeps + 1)[1:]:
             weights = np.expm1(reach * progress) / np.expm1(reach)
             log_weights = log_weights + (weights - previous)[:, None] * chains.table_scores()
             chains.sweep(noise(), weights, 1.0)
             previous = weights
         return chains, log_weights
 
-    def _unary_scores(self, unary: Array, codes: Array) -> Array:
-        entries = codes + self.graph.unary_starts[:-1]
-        return np.take_along_axis(unary[:, None], entries, axis=2).sum(axis=2)
-
     def _allowed(self, unary: Array, tables: Array, codes: Array) -> Array:
         """(n, chains): whether each chain's outcome has any probability."""
         if np.isfinite(tables).all():
-            return np.isfinite(self._unary_scores(unary, codes))
-        scores = [self.graph.score(unary, tables, chain) for chain in codes.swapaxes(0, 1)]
-        return np.isfinite(scores).T
+            return np.isfinite(self.graph.unary_score(unary, codes))
+        return np.isfinite(self.graph.score(unary, tables, codes))
 
     def _count(self, codes: Array, shares: Array, joint: Array) -> None:
         """Add each chain's share to the table entries that its outcome selects."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from mtgraph.inference.annealing import Annealing
 from mtgraph.inference.couplings import is_quadratic, of_rows
-from mtgraph.inference.engine import Beliefs
+from mtgraph.inference.engine import Beliefs, Detail
 from mtgraph.inference.graph import FactorGraph
 from mtgraph.inference.optimum import IntegerProgram, cut_mode
 from mtgraph.inference.propagation import Propagation, is_weakly_coupled
@@ -40,13 +40,13 @@ class Approximate:
         return np.zeros(len(unary), bool)
 
     def log_partition(self, unary: Array, tables: Array) -> Array:
-        return self._beliefs(*self.graph.kernel_inputs(unary, tables), False)[0]
+        return self._beliefs(*self.graph.kernel_inputs(unary, tables), Detail.LOG_PARTITION)[0]
 
     def marginals(self, unary: Array, tables: Array) -> tuple[Array, Array]:
-        return self._beliefs(*self.graph.kernel_inputs(unary, tables), False)[:2]
+        return self._beliefs(*self.graph.kernel_inputs(unary, tables), Detail.UNARY)[:2]
 
     def beliefs(self, unary: Array, tables: Array, weights: Array | None = None) -> Beliefs:
-        beliefs = self._beliefs(*self.graph.kernel_inputs(unary, tables), True)
+        beliefs = self._beliefs(*self.graph.kernel_inputs(unary, tables), Detail.TABLES)
         return beliefs if weights is None else beliefs._replace(tables=weights @ beliefs.tables)
 
     def mode(self, unary: Array, tables: Array) -> tuple[Array, Array]:
@@ -66,14 +66,14 @@ class Approximate:
             return np.empty((0, *uniforms.shape[1:]), np.intp)
         return self._annealing.sample(*self.graph.kernel_inputs(unary, tables), uniforms)
 
-    def _beliefs(self, unary: Array, tables: Array, with_tables: bool) -> Beliefs:
+    def _beliefs(self, unary: Array, tables: Array, detail: Detail) -> Beliefs:
         n, graph = len(unary), self.graph
-        result, done = Beliefs.zeros(graph, n, with_tables), np.zeros(n, bool)
+        result, done = Beliefs.zeros(graph, n, detail), np.zeros(n, bool)
         is_sparse = graph.n_table <= 40 * graph.n_unary  # else sampling is the faster
         if is_sparse and (rows := is_weakly_coupled(graph, tables) & ~done).any():
             found, done[rows] = self._propagation.run(unary[rows], of_rows(tables, rows))
             result.store(rows, found)
         if (rows := ~done).any():
-            found = self._annealing.beliefs(unary[rows], of_rows(tables, rows), with_tables)
+            found = self._annealing.beliefs(unary[rows], of_rows(tables, rows), detail)
             result.store(rows, found)
         return result

@@ -1,11 +1,18 @@
 """What every inference engine answers, exactly or not."""
 
+from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from mtgraph.inference.graph import FactorGraph
 from mtgraph.rows import Array
+
+
+class Detail(IntEnum):
+    """How many of the fields of `Beliefs` are wanted."""
+
+    LOG_PARTITION, UNARY, TABLES = range(3)
 
 
 class Beliefs(NamedTuple):
@@ -19,8 +26,9 @@ class Beliefs(NamedTuple):
     """(n, n_table), or (n_table,) if summed over rows with weights."""
 
     @classmethod
-    def zeros(cls, graph: FactorGraph, n: int, with_tables: bool) -> "Beliefs":
-        return cls(*map(np.zeros, [(n,), (n, graph.n_unary), (n, graph.n_table * with_tables)]))
+    def zeros(cls, graph: FactorGraph, n: int, detail: Detail) -> "Beliefs":
+        n_table = graph.n_table if detail is Detail.TABLES else 0
+        return cls(np.zeros(n), np.zeros((n, graph.n_unary)), np.zeros((n, n_table)))
 
     def store(self, rows: Array, found: "Beliefs") -> None:
         self.log_partition[rows], self.unary[rows] = found[:2]

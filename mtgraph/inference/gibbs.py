@@ -68,9 +68,7 @@ class BlockChains:
             self._outcomes[:, block.targets] = drawn
 
     def table_scores(self) -> Array:
-        entries = self.graph.table_entries(self._outcomes).reshape(len(self.codes), -1)
-        chosen = np.take_along_axis(self.tables, entries, axis=1)
-        return chosen.reshape(*self.codes.shape[:2], -1).sum(axis=2)
+        return self.graph.table_score(self.tables, self.codes)
 
     def conditionals(self, shares: Array) -> Array:
         result = np.empty((len(self._outcomes), self.graph.n_unary))

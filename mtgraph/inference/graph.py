@@ -1,6 +1,7 @@
 """The structure of a discrete graphical model, as flat index arrays."""
 
 import itertools
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -115,13 +116,15 @@ class FactorGraph:
 
     @cached_property
     def adjacency(self) -> sparse.csr_array:
-        """(m, m): 1 where two targets share a factor; a target in any factor is its own neighbour."""
+        """(m, m): 1 where two targets, or one target twice, are in the same factor."""
         touches = self.strides.astype(bool)
         return (touches.T @ touches).tocsr().astype(np.int32)
 
     def table_entries(self, codes: Array) -> Array:
-        """(n, n_factors): the entry of ``tables`` that outcomes `codes` (n, m) select."""
-        return (self.strides @ codes.T).T + self.table_starts[:-1]
+        """(..., n_factors): the entry of ``tables`` that outcomes `codes` (..., m) select."""
+        flat = codes.reshape(math.prod(codes.shape[:-1]), self.n_targets)
+        entries = (self.strides @ flat.T).T + self.table_starts[:-1]
+        return entries.reshape(*codes.shape[:-1], len(self.scopes))
 
     def entries(self, codes: Array) -> Array:
         """(n, m + n_factors): the entries of the whole layout that `codes` (n, m) select."""
@@ -135,10 +138,14 @@ class FactorGraph:
         return sparse.csr_array((np.ones(entries.size), entries.ravel(), starts), shape=shape)
 
     def score(self, unary: Array, tables: Array, codes: Array) -> Array:
-        """(n,): the sum of the log-potentials that `codes` (n, m) select."""
-        own = np.take_along_axis(unary, codes + self.unary_starts[:-1], axis=1)
-        joint = np.take_along_axis(np.atleast_2d(tables), self.table_entries(codes), axis=1)
-        return own.sum(axis=1) + joint.sum(axis=1)
+        """(n, ...): the sum of the log-potentials that outcomes `codes` (n, ..., m) select."""
+        return self.unary_score(unary, codes) + self.table_score(tables, codes)
+
+    def unary_score(self, unary: Array, codes: Array) -> Array:
+        return _sum_at(unary, codes + self.unary_starts[:-1])
+
+    def table_score(self, tables: Array, codes: Array) -> Array:
+        return _sum_at(np.atleast_2d(tables), self.table_entries(codes))
 
     def table(self, tables: Array, factor: int) -> Array:
         """A view of one factor's part of `tables` (..., n_table), with an axis for each target."""
@@ -162,6 +169,12 @@ class FactorGraph:
     def _per_factor(self, operation: np.ufunc, values: Array) -> Array:
         with np.errstate(over="ignore"):
             return operation.reduceat(values, self.member_starts[:-1])
+
+
+def _sum_at(scores: Array, entries: Array) -> Array:
+    """Sum `scores` (n or 1, k) over the last axis of `entries` (n, ..., j)."""
+    firsts = np.arange(len(scores)).reshape(-1, *[1] * (entries.ndim - 1)) * scores.shape[1]
+    return scores.ravel()[entries + firsts].sum(axis=-1)
 
 
 def _starts(sizes: Array) -> Array:

@@ -14,6 +14,7 @@ from mtgraph.rows import BLOCK_CELLS, Array
 
 _VECTOR_LANES = 32
 _MAX_LANES = 256
+_ROUNDING = 1e-16
 _CACHED_CELLS = 2**16
 _MAX_WORK_CELLS = 2**23  # unless a single row needs more
 
@@ -75,6 +76,22 @@ class JunctionTree:
         if len(uniforms) not in (1, len(unary)) or uniforms.shape[2:] != (self.graph.n_targets,):
             raise ValueError(f"uniforms must have shape (n or 1, size, m), not {uniforms.shape}.")
         return self._trace(unary, tables, uniforms, best=False)
+
+    def count_probabilities(self, unary: Array, tables: Array) -> Array:
+        """(n, m + 1) for binary targets, from the Fourier transform of the number that are on."""
+        n_counts = self.graph.n_targets + 1
+        roots = np.exp(-2j * np.pi * np.fft.rfftfreq(n_counts))
+        n_passes = -(-len(roots) // int(np.clip(_MAX_WORK_CELLS // 2 // self.n_cells, 1, 64)))
+        passes = np.array_split(roots, n_passes)
+        spectrum = np.empty((len(unary), len(roots)), complex)
+        for rows, work, places in self._collect(unary, tables):
+            program, n = (self._steps, self._axes, places, work, self._root), rows.stop - rows.start
+            parts = [
+                kernels.expect_powers(*program, self.graph.n_unary, some, n) for some in passes
+            ]
+            spectrum[rows] = np.hstack(parts)
+        counts = np.fft.irfft(spectrum, n_counts)
+        return np.where(counts > _ROUNDING * n_counts**0.5, counts, 0.0)
 
     def _collect(
         self, unary: Array, tables: Array, best: bool = False

@@ -60,14 +60,16 @@ def _locate(axes: Array, first: int, last: int, operand: int, places: Array) -> 
 
 
 @kernel
-def _sum_out_binary(work: Array, off: int, on: int, message: int) -> None:
-    for lane in range(work.shape[1]):
-        a, b = work[off, lane], work[on, lane]
-        odds = _exp(-abs(a - b))
+def _reduce_binary(cells: Array, first: int, length: int, message: int, best: bool) -> None:
+    """`_reduce` for two states, whose cells are two successive runs of `length`."""
+    off, on, out = np.uintp(first), np.uintp(first + length), np.uintp(message)  # no wraparound
+    for k in range(np.uintp(length)):
+        a, b = cells[off + k], cells[on + k]
+        odds = 0.0 if best else _exp(-abs(a - b))
         likelier = 1 / (1 + odds)
-        work[message, lane] = (b if b > a else a) + _log1p(odds)
-        work[off, lane] = odds * likelier if b > a else likelier
-        work[on, lane] = likelier if b > a else odds * likelier
+        cells[out + k] = (b if b > a else a) + _log1p(odds)
+        cells[off + k] = odds * likelier if b > a else likelier
+        cells[on + k] = likelier if b > a else odds * likelier
 
 
 @kernel
@@ -115,21 +117,24 @@ def load(unary: Array, tables: Array, start: int, work: Array) -> None:
 @kernel
 def collect(steps: Array, axes: Array, places: Array, work: Array, best: bool) -> None:
     """The upward pass: sum-product, or max-product if `best`."""
+    lanes, cells = work.shape[1], work.reshape(-1)
     for step in range(len(steps)):
         kind, table, operand, size = steps[step, 0], steps[step, 1], steps[step, 2], steps[step, 3]
         if kind == ELIMINATE:
             states, stride = steps[step, 7], steps[step, 8]
             for outer in range(0, size, stride):
+                first, message = table + outer * states, operand + outer
+                if states == 2:
+                    _reduce_binary(cells, first * lanes, stride * lanes, message * lanes, best)
+                    continue
                 for inner in range(stride):
-                    first, message = table + outer * states + inner, operand + outer + inner
-                    if states == 2 and not best:
-                        _sum_out_binary(work, first, first + stride, message)
-                    else:
-                        _reduce(work, first, states, stride, message, best)
+                    _reduce(work, first + inner, states, stride, message + inner, best)
             continue
         for entry in range(_locate(axes, steps[step, 4], steps[step, 5], operand, places)):
             source = places[entry]
-            if kind == COPY:
+            if lanes == 1:
+                cells[table + entry] = cells[source] + (cells[table + entry] if kind == ADD else 0)
+            elif kind == COPY:
                 for lane in range(work.shape[1]):
                     work[table + entry, lane] = work[source, lane]
             else:
@@ -140,7 +145,7 @@ def collect(steps: Array, axes: Array, places: Array, work: Array, best: bool) -
 @kernel
 def distribute(steps: Array, axes: Array, places: Array, work: Array, root: int) -> None:
     """The downward pass: every table becomes the marginal distribution of its targets."""
-    lanes = work.shape[1]
+    lanes, cells = work.shape[1], work.reshape(-1)
     for lane in range(lanes):
         work[root, lane] = work[root, lane] > -np.inf
     for step in range(len(steps) - 1, -1, -1):
@@ -149,16 +154,17 @@ def distribute(steps: Array, axes: Array, places: Array, work: Array, root: int)
             states, stride = steps[step, 7], steps[step, 8]
             for outer in range(0, size, stride):
                 for state in range(states):
-                    for inner in range(stride):
-                        entry = table + outer * states + state * stride + inner
-                        for lane in range(lanes):
-                            work[entry, lane] *= work[operand + outer + inner, lane]
+                    run = np.uintp((table + outer * states + state * stride) * lanes)
+                    message = np.uintp((operand + outer) * lanes)
+                    for k in range(np.uintp(stride * lanes)):
+                        cells[run + k] *= cells[message + k]
             continue
-        for entry in range(operand, operand + size):
-            for lane in range(lanes):
-                work[entry, lane] = 0.0
+        cells[operand * lanes : (operand + size) * lanes] = 0.0
         for entry in range(_locate(axes, steps[step, 4], steps[step, 5], operand, places)):
             source = places[entry]
+            if lanes == 1:
+                cells[source] += cells[table + entry]
+                continue
             for lane in range(lanes):
                 work[source, lane] += work[table + entry, lane]
 
@@ -188,3 +194,51 @@ def trace(steps: Array, axes: Array, work: Array, uniforms: Array, codes: Array)
                     chosen = state if (probability > 0) & (left >= 0) else chosen
                     left -= probability
                 codes[lane, draw, target] = chosen
+
+
+@kernel
+def expect_powers(
+    steps: Array,
+    axes: Array,
+    places: Array,
+    work: Array,
+    root: int,
+    n_unary: int,
+    bases: Array,
+    n: int,
+) -> Array:
+    """(n, len(bases)): E[base ** (the number of binary targets that are on)] in the first n lanes.
+
+    It repeats the upward pass with products for sums, averaging by the conditionals in `work`.
+    """
+    width = len(bases)
+    result = np.empty((n, width), np.complex128)
+    powers = np.empty((len(work), width), np.complex128)
+    for lane in range(n):
+        for entry in range(root + 1):
+            for k in range(width):
+                powers[entry, k] = bases[k] if entry < n_unary and entry % 2 else 1
+        for step in range(len(steps)):
+            kind, table, operand, stride = (
+                steps[step, 0],
+                steps[step, 1],
+                steps[step, 2],
+                steps[step, 8],
+            )
+            if kind == ELIMINATE:
+                for entry in range(steps[step, 3]):
+                    off = table + 2 * entry - entry % stride
+                    p, q = work[off, lane], work[off + stride, lane]
+                    for k in range(width):
+                        powers[operand + entry, k] = (
+                            p * powers[off, k] + q * powers[off + stride, k]
+                        )
+                continue
+            for entry in range(_locate(axes, steps[step, 4], steps[step, 5], operand, places)):
+                source = places[entry]
+                for k in range(width):
+                    earlier = powers[table + entry, k] if kind == ADD else 1
+                    powers[table + entry, k] = earlier * powers[source, k]
+        for k in range(width):
+            result[lane, k] = powers[root, k] if work[root, lane] > -np.inf else 0
+    return result

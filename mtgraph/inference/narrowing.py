@@ -10,7 +10,7 @@ import numpy as np
 from mtgraph.errors import IntractableError
 from mtgraph.inference.approximate import Approximate
 from mtgraph.inference.couplings import of_rows
-from mtgraph.inference.engine import Beliefs
+from mtgraph.inference.engine import Beliefs, Detail
 from mtgraph.inference.exact import AUTO_CELLS, exact_engine
 from mtgraph.inference.graph import FactorGraph
 from mtgraph.inference.junction import JunctionTree
@@ -67,28 +67,26 @@ class Narrowing(Approximate):
         draws[rest] = super().sample(unary[rest], of_rows(tables, rest), of_rows(uniforms, rest))
         return draws
 
-    def _beliefs(self, unary: Array, tables: Array, with_tables: bool) -> Beliefs:
-        result, rest = Beliefs.zeros(self.graph, len(unary), with_tables), np.ones(len(unary), bool)
+    def _beliefs(self, unary: Array, tables: Array, detail: Detail) -> Beliefs:
+        result, rest = Beliefs.zeros(self.graph, len(unary), detail), np.ones(len(unary), bool)
         for group in self._groups(unary):
-            result.store(group.rows, self._exact_beliefs(group, unary, tables, with_tables))
+            result.store(group.rows, self._exact_beliefs(group, unary, tables, detail))
             rest[group.rows] = False
         if rest.any():
-            result.store(rest, super()._beliefs(unary[rest], of_rows(tables, rest), with_tables))
+            result.store(rest, super()._beliefs(unary[rest], of_rows(tables, rest), detail))
         return result
 
-    def _exact_beliefs(
-        self, group: _Group, unary: Array, tables: Array, with_tables: bool
-    ) -> Beliefs:
+    def _exact_beliefs(self, group: _Group, unary: Array, tables: Array, detail: Detail) -> Beliefs:
         graph, (rows, part, engine, codes) = self.graph, group
         inner = engine.beliefs(*group.scores(unary, tables))
-        result = Beliefs.zeros(graph, len(rows), with_tables)
+        result = Beliefs.zeros(graph, len(rows), detail)
         known = np.delete(codes + graph.unary_starts[:-1], part.targets, axis=1)
         settled = np.delete(graph.table_entries(codes), part.factors, axis=1)
         log_z = inner.log_partition + np.take_along_axis(unary[rows], known, axis=1).sum(axis=1)
         log_z += np.take_along_axis(of_rows(tables, rows), settled, axis=1).sum(axis=1)
         np.put_along_axis(result.unary, known, 1, axis=1)
         result.unary[:, part.states] = inner.unary
-        if with_tables:
+        if detail is Detail.TABLES:
             np.put_along_axis(result.tables, settled, 1, axis=1)
             part.write_tables(np.hstack(inner[1:]), codes, result.tables)
         possible = np.isfinite(log_z)[:, None]

@@ -9,7 +9,7 @@ from mtgraph.inference.graph import FactorGraph
 from mtgraph.rows import Array
 
 _MAX_CAPACITY = 2**29  # scipy's flows are 32-bit integers, and wrap silently
-_MAX_FRACTIONAL_TARGETS = 40
+_MAX_FRACTIONAL_TARGETS = 64
 _MAX_BRANCHES = 200
 
 
@@ -69,7 +69,9 @@ class IntegerProgram:
     def __init__(self, graph: FactorGraph) -> None:
         self.graph = graph
         self._is_unary = np.arange(graph.n_unary + graph.n_table) < graph.n_unary
-        rows = [(np.arange(*graph.unary_starts[v : v + 2]), None) for v in range(graph.n_targets)]
+        rows: list[tuple[Array, int | None]] = [
+            (np.arange(*graph.unary_starts[v : v + 2]), None) for v in range(graph.n_targets)
+        ]
         entries = graph.n_unary + np.arange(graph.n_table)
         for factor, scope in enumerate(graph.scopes):
             for axis, target in enumerate(scope):

@@ -107,7 +107,7 @@ class _Half:
     def __init__(self, graph: FactorGraph, first: int, stop: int) -> None:
         self.starts = graph.unary_starts[first : stop + 1]
         self.states = slice(self.starts[0], self.starts[-1])
-        self.codes = np.indices(graph.n_states[first:stop]).reshape(stop - first, -1).T
+        self.codes = np.indices(graph.n_states[first:stop].tolist()).reshape(stop - first, -1).T
         self.on = np.zeros((len(self.codes), self.starts[-1] - self.starts[0]))
         np.put_along_axis(self.on, self.codes + self.starts[:-1] - self.starts[0], 1, axis=1)
 
@@ -130,7 +130,7 @@ def _state_pairs(graph: FactorGraph) -> Array:
     """For each table entry, its cell in the upper triangle of a matrix of states by states."""
     cells = []
     for scope in graph.scopes:
-        states = np.indices(graph.n_states[list(scope)]).reshape(len(scope), -1)
+        states = np.indices(graph.n_states[list(scope)].tolist()).reshape(len(scope), -1)
         states += graph.unary_starts[list(scope), None]
         cells.append(states.min(axis=0) * graph.n_unary + states.max(axis=0))
     return np.concatenate(cells)
