@@ -1,0 +1,6 @@
+"""Files in and out: data sets, graphs, saved models and other libraries' networks."""
+
+import lazy_loader
+
+# The exports are listed in __init__.pyi and imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

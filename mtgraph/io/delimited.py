@@ -1,0 +1,94 @@
+"""CSV and its kin: values between commas, semicolons, tabs, bars or spaces."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mtgraph.io.cells import split_lines
+from mtgraph.io.grid import ROWS, Table, to_table
+
+# Ties go to the earlier one: decimal commas can split rows as evenly as their semicolons do.
+_SEPARATORS = "\t;,|"
+_SAMPLE_LINES = 200
+_BATCH_ROWS = 2**14
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?=\n)')
+
+
+def read_delimited(text: str, separator: str | None, header: bool | None, spaces: bool) -> Table:
+    """The table in `text`. With `spaces`, they separate the values if nothing else does."""
+    if stated := _SEPARATOR_LINE.match(text):
+        separator, text = separator or stated[1], text[stated.end() :]
+    separator = separator or _find_separator(text, spaces)
+    rows, lines = split_rows(text, separator)
+    if "'" in text:  # the apostrophe that keeps a spreadsheet from seeing a formula
+        cells = pc.replace_substring_regex(rows.flatten(), r"^'('*\s*[=+@-])", r"\1")
+        rows = type(rows).from_arrays(rows.offsets, cells)
+    # Between commas and without R's quotes, a short header more likely means a decimal comma.
+    return to_table(rows, lines, header, short_header=separator != "," or text.startswith('"'))
+
+
+def split_rows(text: str, separator: str | None = None) -> tuple[pa.Array, np.ndarray]:
+    """Each row's cells, and the line that it starts on."""
+    separator = separator or _find_separator(text, spaces=True)
+    lines = split_lines(text, separator)
+    if separator == " ":
+        lines = pc.utf8_trim_whitespace(lines)
+    if '"' in text:
+        return _split_quoted(lines, separator)
+    rows = (
+        pc.utf8_split_whitespace(lines) if separator == " " else pc.split_pattern(lines, separator)
+    )
+    return rows, np.arange(1, len(rows) + 1)
+
+
+def _split_quoted(lines: pa.Array, separator: str) -> tuple[pa.Array, np.ndarray]:
+    # Spaces after a closing quote are harmless, but a strict reader would refuse them.
+    if separator != " ":
+        mark = re.escape(separator).replace("\\\t", "\t")
+        lines = pc.replace_substring_regex(lines, f'([^"]") +({mark}|$)', r"\1\2")
+    reader = csv.reader(_each(lines), delimiter=separator, skipinitialspace=True, strict=True)
+    starts = [1]
+
+    def rows() -> Iterator[list[str]]:
+        for row in reader:
+            starts.append(reader.line_num + 1)
+            yield row
+
+    remaining = rows()
+    try:
+        batches = [
+            pa.array(b, ROWS) for b in iter(lambda: list(islice(remaining, _BATCH_ROWS)), [])
+        ]
+    except csv.Error as error:
+        raise ValueError(
+            f"line {starts[-1]} has a quote that is not closed where its cell ends ({error})."
+        ) from None
+    return pa.concat_arrays(batches), np.array(starts[:-1])
+
+
+def _each(lines: pa.Array) -> Iterator[str]:
+    for start in range(0, len(lines), _BATCH_ROWS):
+        yield from (line + "\n" for line in lines.slice(start, _BATCH_ROWS).to_pylist())
+
+
+def _find_separator(text: str, spaces: bool) -> str:
+    """The separator that splits the most of the first lines into the same number of cells."""
+    unquoted = re.sub(r'"[^"]*"', "q", text[: 2**18])
+    sample = [line for line in unquoted.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
+
+    def evenly_split(separator: str) -> int:
+        counts = Counter(line.count(separator) for line in sample if separator in line)
+        return max(counts.values(), default=0)
+
+    best = max(_SEPARATORS, key=evenly_split)
+    if 2 * evenly_split(best) >= len(sample):
+        return best
+    if spaces and 2 * sum(" " in line.strip() for line in sample) > len(sample):
+        return " "
+    return best if sample and best in sample[0] else "\x1f"  # one column: split at nothing

@@ -1,0 +1,103 @@
+"""Graphs of targets from an edge list, GraphML or OBO."""
+
+import io
+import re
+from pathlib import Path
+
+import networkx as nx
+
+from mtgraph.io.data import folded
+from mtgraph.io.delimited import split_rows
+from mtgraph.io.files import FilePath, errors_naming, format_suffix, read_bytes, read_text
+from mtgraph.io.safe_xml import parse_xml
+from mtgraph.tables import some
+
+_HEADINGS = [("source", "target"), ("parent", "child"), ("from", "to")]
+
+
+def read_graph(path: FilePath, *, encoding: str | None = None) -> nx.Graph:
+    """Read a graph of targets. Node names are text.
+
+    Parameters
+    ----------
+    path : path
+        A local file, which may end in .gz or .bz2:
+
+        - ``.graphml``: directed or not, as the file says;
+        - ``.obo``: an ontology's ``is_a`` edges, parent -> child, without obsolete terms;
+        - anything else: one directed edge a line, under the header ``source,target``,
+          ``parent,child`` or ``from,to``, or in two columns with no header.
+    encoding : str, optional
+        For text that is not UTF-8.
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "edges.csv"
+    >>> _ = path.write_text("source,target\\nanimal,dog\\nanimal,cat\\n")
+    >>> list(read_graph(path).edges)
+    [('animal', 'dog'), ('animal', 'cat')]
+    """
+    path = Path(path).expanduser()
+    with errors_naming(path):
+        if format_suffix(path) in (".graphml", ".xml"):
+            return _read_graphml(read_bytes(path))
+        text = read_text(path, encoding)
+        return _read_obo(text) if format_suffix(path) == ".obo" else _read_edges(text)
+
+
+def _read_edges(text: str) -> nx.DiGraph:
+    split, lines = split_rows(re.sub(r"(?m)^#( .*)?$", "", text))
+    stripped = ([cell.strip() for cell in row] for row in split.to_pylist())
+    rows = {line: row for line, row in zip(lines.tolist(), stripped, strict=True) if any(row)}
+    if not rows:
+        raise ValueError("the file is empty from line 1 on.")
+    header_line, ends, width = _find_header(rows)
+    graph = nx.DiGraph()
+    for line, row in rows.items():
+        if line <= header_line:
+            continue
+        if any(row[width:]) or len(row) <= max(ends):
+            raise ValueError(
+                f"line {line} ({some(row, 4)}) is not an edge. Write two names a line, under "
+                "the header source,target."
+            )
+        nodes = [row[j] for j in ends if row[j]]  # a name on its own is an isolated node
+        nx.add_path(graph, nodes)
+    return graph
+
+
+def _find_header(rows: dict[int, list[str]]) -> tuple[int, list[int], int]:
+    """The header's line (0 if there is none), the columns of an edge's ends, and the width."""
+    for line, row in rows.items():
+        names = [folded(cell) for cell in row]
+        for heading in _HEADINGS:
+            if set(heading) <= set(names):
+                return line, [names.index(name) for name in heading], len(row)
+    return 0, [0, 1], 2
+
+
+def _read_graphml(content: bytes) -> nx.Graph:
+    parse_xml(content)  # networkx has no defence of its own against hostile XML
+    try:
+        graph = nx.read_graphml(io.BytesIO(content.lstrip()))
+    except (nx.NetworkXError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"it is not valid GraphML ({error}).") from None
+    return nx.DiGraph(graph) if graph.is_directed() else nx.Graph(graph)
+
+
+def _read_obo(text: str) -> nx.DiGraph:
+    import obonet
+
+    # obonet tells stanzas apart by blank lines alone, which the format does not require.
+    stanzas = re.sub(r"(?m)^\[", "\n[", "\n".join(filter(None, map(str.strip, text.split("\n")))))
+    try:
+        ontology = obonet.read_obo(io.StringIO("ontology: unnamed\n" + stanzas))
+    except KeyError:
+        raise ValueError("a [Term] has no id.") from None
+    if not ontology:
+        raise ValueError("it has no [Term].")
+    graph = nx.DiGraph()
+    graph.add_nodes_from((term, {"name": name}) for term, name in ontology.nodes("name", ""))
+    edges = ontology.edges(keys=True)
+    graph.add_edges_from((parent, child) for child, parent, kind in edges if kind == "is_a")
+    return graph

@@ -1,0 +1,177 @@
+"""From rows of text, as a person laid them out, to named columns."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mtgraph.io.cells import MISSING, TEXT, flags, is_number, truth_values
+from mtgraph.io.data import folded, repeated
+from mtgraph.io.files import check_shape
+from mtgraph.tables import some
+
+ROWS = pa.large_list(TEXT)
+_ID_NAME = re.compile(r"(?i:(.*[ _.-])?id)|.*[a-z](ID|Id)")
+_ROW_NOUNS = {"site", "sample", "plot", "station", "subject", "patient", "name", "row", "index"}
+_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns by name, "" being the row names, and the line of the file that each row is on."""
+
+    columns: dict[str, pa.Array]
+    lines: np.ndarray
+    has_header: bool = True
+    is_typed: bool = False  # the file states its types, so its text is text
+
+
+def names_rows(name: str) -> bool:
+    """Whether a column's name suggests that it identifies the rows."""
+    return bool(_ID_NAME.fullmatch(name)) or folded(name) in _ROW_NOUNS
+
+
+def to_table(
+    rows: pa.Array, lines: np.ndarray, header: bool | None, short_header: bool = False
+) -> Table:
+    """The table among `rows`, without the titles above it and its blank rows and columns.
+
+    `short_header` allows R's habit of leaving the row names out of the header.
+    """
+    grid = _Grid(rows, lines)
+    top = grid.first_table_row()
+    first = grid.row(top)
+    if short_header and header is not False and grid.has_short_header(top):
+        first, header = ["", *first], True
+    if header is None:
+        header = _is_header(first, grid, top)
+    if top and not header:
+        raise grid.width_error(0, len(first))
+    width = _extent(first) if header else grid.width
+    columns = grid.columns(top + header, width)
+    names = first[:width] if header else [f"x{j}" for j in range(width)]
+    table = Table(_named(names, columns, grid.lines[top]), grid.lines[top + header :], header)
+    _refuse_summary_row(table)
+    return table
+
+
+class _Grid:
+    """The rows that are not blank, as offsets into one array of trimmed cells."""
+
+    def __init__(self, rows: pa.Array, lines: np.ndarray) -> None:
+        self.cells = pc.utf8_trim_whitespace(rows.flatten())
+        offsets = rows.offsets.to_numpy()
+        filled = np.flatnonzero(flags(pc.not_equal(self.cells, "")))
+        filled_before = np.searchsorted(filled, offsets)
+        keep = np.flatnonzero(np.diff(filled_before))
+        if not len(keep):
+            raise ValueError("the file is empty from line 1 on.")
+        self.lines, self.starts = lines[keep], offsets[keep]
+        self.lengths, self.n_filled = np.diff(offsets)[keep], np.diff(filled_before)[keep]
+        self.extents = filled[filled_before[keep + 1] - 1] - self.starts + 1
+        usual_length = np.sort(self.lengths)[len(keep) // 2]
+        self.width = int(min(usual_length, self.extents.max()))
+
+    def row(self, i: int) -> list[str]:
+        return self.cells.slice(self.starts[i], self.lengths[i]).to_pylist()
+
+    def first_table_row(self) -> int:
+        """Titles and notes such as "Exported, 3 May" fill a cell or two of a wider table."""
+        most_cells = 2 if self.width > 3 else 1
+        is_note = (self.n_filled <= most_cells) & (self.extents < self.width)
+        return int(is_note.argmin())
+
+    def has_short_header(self, top: int) -> bool:
+        below = slice(top + 1, None)
+        one_more = (self.lengths[below] == self.lengths[top] + 1).all()
+        return bool(one_more and (self.extents[below] > self.lengths[top]).any())
+
+    def sample(self, top: int, j: int) -> list[str]:
+        """Column `j`'s first few values below row `top`."""
+        below = slice(top + 1, top + 101)
+        cells = self.cells.take(self.starts[below][self.lengths[below] > j] + j)
+        return [cell for cell in cells.to_pylist() if cell not in MISSING]
+
+    def columns(self, top: int, width: int) -> list[pa.Array]:
+        starts = self.starts[top:]
+        if not len(starts):
+            raise ValueError(f"there are no rows below the header on line {self.lines[top - 1]}.")
+        check_shape(len(starts), width)
+        ragged = (self.lengths[top:] < width) | (self.extents[top:] > width)
+        if ragged.any():
+            raise self.width_error(top + ragged.argmax(), width)
+        return [self.cells.take(starts + j) for j in range(width)]
+
+    def width_error(self, i: int, width: int) -> ValueError:
+        count = self.extents[i] if self.extents[i] > width or i == 0 else self.lengths[i]
+        return ValueError(
+            f"line {self.lines[i]} has {count} cells, but the table has {width} columns. Look for "
+            "a note, a missing heading or cell, or a separator in a value that has no quotes."
+        )
+
+
+def _extent(row: list[str]) -> int:
+    return max(j for j, cell in enumerate(row) if cell) + 1
+
+
+def _are_values(cells: list[str]) -> np.ndarray:
+    """Which cells could hardly be names: numbers, truth values and marks for missing."""
+    words = [cell in MISSING or truth_values([cell]) is not None for cell in cells]
+    return is_number(pa.array(cells, TEXT)) | np.array(words, bool)
+
+
+def _is_header(first: list[str], grid: _Grid, top: int) -> bool:
+    first = first[: _extent(first)]
+    named = [cell for cell in first if cell]
+    if not is_number(pa.array(named, TEXT)).any() and not _are_values(named).all():
+        return True
+    words = np.flatnonzero(~_are_values(first))
+    below = {j: grid.sample(top, j) for j in words[:100]}
+    if any(
+        names_rows(first[j]) or (cells and _are_values(cells).all()) for j, cells in below.items()
+    ):
+        return True
+    if not first[0] and len(named) == len(set(named)) == len(first) - 1:
+        row_names = grid.sample(top, 0)
+        if not repeated(row_names) and (_counts_up(row_names) or not _are_values(row_names).any()):
+            return True
+    if any(first[j] in cells for j, cells in below.items()):
+        return False
+    if not below and not (len(named) > 2 and _counts_up(named)):
+        return False
+    raise ValueError(
+        f"line {grid.lines[top]} ({some(first, 4)}) may be a header or a row of data. "
+        "Pass header=True or header=False."
+    )
+
+
+def _counts_up(cells: list[str]) -> bool:
+    """Whether the cells are consecutive whole numbers, like column numbers or years."""
+    are_whole = all(cell.isdecimal() and len(cell) < 10 for cell in cells)
+    return are_whole and bool((np.diff([int(cell) for cell in cells]) == 1).all())
+
+
+def _named(names: list[str], columns: list[pa.Array], line: int) -> dict[str, pa.Array]:
+    kept = [j for j, name in enumerate(names) if name or pc.max(columns[j]).as_py()]
+    if nameless := [j for j in kept[1:] if not names[j]]:
+        raise ValueError(
+            f"line {line}: column {nameless[0] + 1} has no name. Give the table one header row."
+        )
+    if twice := repeated([names[j] for j in kept]):
+        raise ValueError(
+            f"line {line}: more than one column is named {some(twice)}. Rename them, or pass "
+            "header=False if this line is data."
+        )
+    return {
+        "" if names[j] == "Unnamed: 0" and "" not in names else names[j]: columns[j] for j in kept
+    }
+
+
+def _refuse_summary_row(table: Table) -> None:
+    cells = next(iter(table.columns.values()))
+    last = cells[-1].as_py()
+    is_summary = folded(last).rstrip(":") in _SUMMARIES and len(table.columns) > 1
+    if is_summary and 0 < pc.index(cells, last).as_py() == len(cells) - 1:
+        raise ValueError(f"line {table.lines[-1]} ({last!r}) sums up the other rows. Remove it.")

@@ -1,0 +1,238 @@
+"""`read`: choose the format's reader, and bring in targets from a second file."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+
+from mtgraph.io import mulan
+from mtgraph.io.arff import read_arff
+from mtgraph.io.data import Data, Layout, Targets, find_columns, match_names
+from mtgraph.io.delimited import read_delimited
+from mtgraph.io.files import FilePath, errors_naming, format_suffix, read_bytes, read_text
+from mtgraph.io.grid import Table
+from mtgraph.io.libsvm import looks_like_libsvm, read_libsvm
+from mtgraph.io.tables import Options, targets_to_data, to_data, to_data_like
+from mtgraph.tables import some
+
+_EXCEL = (".xlsx", ".xlsm", ".xls")
+_PARQUET = (".parquet", ".pq")
+_DELIMITED = (".csv", ".tsv", ".tab")
+_LIBSVM = (".svm", ".libsvm", ".svmlight")
+_SECOND_FILES = (*_EXCEL, *_PARQUET, *_DELIMITED, ".txt", ".xml")
+
+
+def read(
+    path: FilePath,
+    targets: Targets | FilePath = None,
+    *,
+    like: Layout | None = None,
+    id_column: str | Literal[False] | None = None,
+    tags: str | Literal[False] | None = None,
+    paths: str | None = None,
+    text: Sequence[str] = (),
+    header: bool | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> Data:
+    """Read a data set from a local file.
+
+    Parameters
+    ----------
+    path : path
+        CSV, TSV, Excel, Parquet, ARFF, LIBSVM or Extreme Classification; it may end in .gz or .bz2.
+    targets : name, list of names, int or path, optional
+        Columns; a count of first columns, or of last ones if negative; a second table, joined by
+        id if both have one; or Mulan's XML file. By default, those that the file marks, if any.
+    like : Layout, optional
+        The `layout` of the training data. X gets the same columns, read in the same way, and Y
+        the same targets: NaN where the file leaves them out, or None if it has none.
+    id_column : str or False, optional
+        The column that becomes the index. By default it is recognised; False looks for none.
+    tags, paths : str, optional
+        The marks between labels ("|") and between levels ("/") in a single target column. By
+        default they are recognised; ``tags=False`` keeps each cell whole.
+    text : list of str
+        Columns to keep exactly as they are written.
+    header : bool, optional
+        Whether the first row holds names. Without one, they are x0, x1, ... and y0, y1, ...
+    sep, decimal : str, optional
+        The marks between cells and before decimals. By default they are recognised.
+    sheet : str, optional
+        The sheet to read, if a workbook has several.
+    encoding : str, optional
+        For text that is not UTF-8.
+
+    Returns
+    -------
+    Data
+        With `X`, `Y` and `graph`. Dense files give frames, and sparse files stay sparse.
+
+    Raises
+    ------
+    ValueError
+        If the file is malformed, ambiguous or past a limit. The message names the line.
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "sites.csv"
+    >>> _ = path.write_text("site;depth;oak;ash\\nA1;0,5;yes;no\\nA2;1,25;no;NA\\n")
+    >>> data = read(path, targets=["oak", "ash"])
+    >>> data.X["depth"].to_dict(), data.Y["oak"].to_dict()
+    ({'A1': 0.5, 'A2': 1.25}, {'A1': 1, 'A2': 0})
+    """
+    text = [text] if isinstance(text, str) else text
+    options = Options(id_column, tags, paths, text, header, sep, decimal, sheet, encoding)
+    _check_arguments(options, targets, like)
+    path = Path(path).expanduser()
+    second = _second_file(targets)
+    if second is None:
+        count = int(targets) if isinstance(targets, Integral) else None
+        data = _read_file(path, targets if count is None else count, options, like)
+    elif format_suffix(second) == ".xml":
+        data = _read_file(path, mulan.read_labels(second), options, like)
+    else:
+        data = _read_pair(path, second, options, like)
+    with errors_naming(path):
+        return data if like is None else _conformed(data, like)
+
+
+def _check_arguments(options: Options, targets: Any, like: Layout | None) -> None:
+    if options.decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ',', not {options.decimal!r}.")
+    if options.sep is not None and (len(options.sep) != 1 or options.sep in '"\r\n'):
+        raise ValueError(f"sep must be one character, such as ';', not {options.sep!r}.")
+    if options.header is not None and not isinstance(options.header, bool):
+        raise ValueError(f"header must be True or False, not {options.header!r}.")
+    if like is not None and targets is not None and _second_file(targets) is None:
+        raise ValueError("like= already says which columns are targets. Leave targets= out.")
+
+
+def _second_file(targets: Any) -> Path | None:
+    is_file_name = isinstance(targets, str) and (
+        format_suffix(Path(targets or "-")) in _SECOND_FILES
+        or (os.sep in targets and os.path.isfile(targets))
+    )
+    return Path(targets).expanduser() if is_file_name or isinstance(targets, os.PathLike) else None
+
+
+def _read_file(path: Path, targets: Any, options: Options, like: Layout | None) -> Data:
+    suffix = format_suffix(path)
+    if suffix == ".arff" and targets is None and (beside := mulan.find_label_file(path)):
+        targets = mulan.read_labels(beside)
+    with errors_naming(path):
+        text = None if suffix in (*_EXCEL, *_PARQUET) else read_text(path, options.encoding)
+        if text is not None and suffix == ".arff":
+            return read_arff(text, targets, options.id_column, like)
+        if text is not None and (
+            suffix in _LIBSVM or (suffix not in _DELIMITED and looks_like_libsvm(text))
+        ):
+            if targets:
+                raise ValueError("a LIBSVM file marks its own labels. Leave targets= out.")
+            return read_libsvm(text, like)
+        if like is None:
+            return to_data(_read_table(path, text, options), targets, options)
+        if like.numbered:
+            raise ValueError("the training file was in LIBSVM's format, so this one must be too.")
+        header = not like.unnamed if options.header is None else options.header
+        return to_data_like(_read_table(path, text, replace(options, header=header)), like, options)
+
+
+def _read_table(path: Path, text: str | None, options: Options) -> Table:
+    suffix = format_suffix(path)
+    if suffix in _EXCEL:
+        from mtgraph.io.excel import read_excel
+
+        return read_excel(read_bytes(path), options.sheet, options.header)
+    if suffix in _PARQUET:
+        from mtgraph.io.parquet import read_parquet
+
+        return read_parquet(read_bytes(path))
+    text = read_text(path, options.encoding) if text is None else text
+    return read_delimited(text, options.sep, options.header, spaces=suffix not in _DELIMITED)
+
+
+def _read_pair(path: Path, second: Path, options: Options, like: Layout | None) -> Data:
+    """A column that is the id in one file is the id in the other, even if it has repeats there."""
+    features = _read_file(path, 0, options, like)
+    with errors_naming(second):
+        table = _read_table(second, None, options)
+        is_shared = match_names(
+            [features.layout.id_column or ""], list(filter(None, table.columns))
+        )
+        own_id: Any = False if options.id_column is False else None
+        id_column = features.layout.id_column if is_shared else own_id
+        targets = targets_to_data(table, replace(options, id_column=id_column))
+    if (name := targets.layout.id_column) and match_names([name], features.layout.features):
+        features = _read_file(path, 0, replace(options, id_column=name), like)
+    return _joined(features, targets, path, second)
+
+
+def _joined(features: Data, targets: Data, path: Path, second: Path) -> Data:
+    """The features of one file with the targets of another, in the first file's row order."""
+    X, Y = features.X, targets.Y
+    if Y is None:
+        raise ValueError(f"{second}: it has ids but no targets.")
+    has_ids = [data.layout.id_column is not None for data in (features, targets)]
+    is_frame = isinstance(X, pd.DataFrame)
+    if all(has_ids) and is_frame:
+        Y = Y.iloc[_matching_rows(X.index, Y.index, path, second)]
+    elif X.shape[0] != len(Y):
+        raise ValueError(
+            f"{path} has {X.shape[0]} rows and {second} has {len(Y)}. Rows are paired by "
+            "position unless both files have an id column."
+        )
+    if is_frame:
+        X.index = Y.index = X.index if has_ids[0] else Y.index
+    listed = {name: getattr(targets.layout, name) for name in ("label_column", "tags", "paths")}
+    text = features.layout.text + targets.layout.text
+    layout = replace(features.layout, targets=targets.layout.targets, text=text, **listed)
+    return Data(X, Y, targets.graph, layout)
+
+
+def _matching_rows(ids: pd.Index, others: pd.Index, path: Path, second: Path) -> Any:
+    ids, others = ids.astype("str"), others.astype("str")
+    for own, rest, here, there in [(ids, others, path, second), (others, ids, second, path)]:
+        if own.has_duplicates:
+            twice = list(own[own.duplicated()].unique())
+            raise ValueError(f"{here}: more than one row has the id {some(twice)}.")
+        if len(alone := own.difference(rest, sort=False)):
+            raise ValueError(
+                f"{there} has no row for the id {some(alone)} of {here}. Add or remove "
+                "those rows, or pass id_column= if these are not the ids."
+            )
+    return others.get_indexer(ids)
+
+
+def _conformed(data: Data, like: Layout) -> Data:
+    """`data` with exactly the features and targets of `like`."""
+    if like.numbered or data.layout.numbered:
+        if like.numbered != data.layout.numbered:
+            raise ValueError("only one of this file and the training file is in LIBSVM's format.")
+        return data
+    X, Y, names = data.X, data.Y, data.layout.features
+    if names != like.features:
+        place = {name: j for j, name in enumerate(names)}
+        columns = [place[name] for name in find_columns(like.features, names)]
+        is_frame = isinstance(X, pd.DataFrame)
+        X = X.iloc[:, columns].set_axis(like.features, axis=1) if is_frame else X[:, columns]
+    if Y is not None and data.layout.targets != like.targets:
+        Y = _with_targets(data, like.targets)
+    return Data(X, Y, data.graph, replace(like, id_column=data.layout.id_column))
+
+
+def _with_targets(data: Data, targets: Sequence[str]) -> pd.DataFrame:
+    Y = data.Y
+    if not isinstance(Y, pd.DataFrame):
+        Y = pd.DataFrame(Y.toarray(), columns=data.layout.targets)
+    if not data.layout.label_column:
+        return Y.reindex(columns=targets)
+    # A row that lists its labels says that the others are off.
+    complete = Y.reindex(columns=targets, fill_value=0)
+    return complete.mask(Y.isna().all(axis=1), axis=0)
