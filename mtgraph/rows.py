@@ -63,17 +63,17 @@ def linear_scores(coef: Matrix, intercept: Array, X: Matrix, offset: Array | Non
     return scores if offset is None else scores + offset
 
 
-def check_weights(sample_weight: Any, n_rows: int) -> Array:
-    """(n,): finite weights, none negative and not all zero."""
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weights = np.asarray(sample_weight).astype(np.float64)
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight has the shape {weights.shape}, for {n_rows} rows.")
+def check_weights(given: Any, count: int, name: str = "sample_weight") -> Array:
+    """(count,): finite weights, none negative and not all zero. None means ones."""
+    if given is None:
+        return np.ones(count)
+    weights = np.asarray(given).astype(np.float64)
+    if weights.shape != (count,):
+        raise ValueError(f"{name} has the shape {weights.shape}, where ({count},) is needed.")
     if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
-        raise ValueError(f"sample_weight is {weights[bad[0]]} in row {bad[0]}: it must be >= 0.")
+        raise ValueError(f"{name} is {weights[bad[0]]} in row {bad[0]}: it must be >= 0.")
     if not weights.any():
-        raise ValueError("Every sample_weight is zero: at least one row needs a positive weight.")
+        raise ValueError(f"{name} is zero throughout: at least one weight must be positive.")
     return weights
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 
 def as_pandas(table: Any) -> Any:
@@ -20,6 +21,25 @@ def as_array(values: Any) -> np.ndarray:
     array = np.asarray(values)
     mixed = array.dtype.kind in "US" and not isinstance(values, np.ndarray)
     return np.asarray(values, dtype=object) if mixed else array
+
+
+def with_rows(X: Any, n_rows: int) -> Any:
+    """`X` in a form that `take_rows` works on. It must have `n_rows` rows, as Y does."""
+    X = as_pandas(X)
+    if sparse.issparse(X):
+        X = X.tocsr()
+    elif not isinstance(X, pd.DataFrame | pd.Series | list):
+        X = np.atleast_1d(as_array(X))
+    if (found := len(X) if isinstance(X, list) else X.shape[0]) != n_rows:
+        raise ValueError(f"X has {found} rows but Y has {n_rows}: give one row for each.")
+    return X
+
+
+def take_rows(table: Any, rows: np.ndarray) -> Any:
+    """The rows at these positions of a frame, list, array or CSR matrix. None stays None."""
+    if isinstance(table, list):
+        return [table[row] for row in rows]
+    return None if table is None else getattr(table, "iloc", table)[rows]
 
 
 def column_names(frame: pd.DataFrame, what: str) -> tuple[Any, ...]:

@@ -110,11 +110,12 @@ class Block(ABC):
     def _given(self, tilt: Array | None, known: Array | None = None) -> Self:
         """This distribution with more evidence, for each row or in one row for all."""
         changes = {}
-        for name, new, merge in [("tilt", tilt, np.add), ("known", known, _merge_known)]:
+        for name, new in [("tilt", tilt), ("known", known)]:
             if new is not None:
                 old = getattr(self, name)
                 if old is not None:
-                    new = merge(old[:1] if old.strides[0] == 0 else old, new)
+                    old = old[:1] if old.strides[0] == 0 else old
+                    new = old + new if name == "tilt" else _merge_known(old, new)
                 changes[name] = np.broadcast_to(new, (len(self), new.shape[1]))
         return self._with(**changes)
 
@@ -138,7 +139,7 @@ class Block(ABC):
         return self._log_mass() > -np.inf
 
     def _log_prob(self, codes: Array) -> tuple[Array, Array]:
-        """(n,) and (n,): the log-probability of `codes` (n, m) with NaN, and whether it is exact."""
+        """(n,) and (n,): the log-probability of `codes` (n, m) with NaN, and if it is exact."""
         agrees = np.ones(len(self), bool)
         if self.known is not None:
             agrees = ~(np.abs(codes - self.known) > 0).any(axis=1)

@@ -266,7 +266,7 @@ def finite_or_zero(log_mass: Array) -> Array:
 
 
 def normalise(scores: Array) -> tuple[Array, Array]:
-    """The log-sum-exp (n,) and softmax (n, K) of each row: ``-inf`` and zeros if it is impossible."""
+    """The log-sum-exp (n,) and softmax (n, K) of each row: ``-inf`` and zeros if impossible."""
     peak = finite_or_zero(scores.max(axis=1))
     weights = np.exp(scores - peak[:, None])
     total = weights.sum(axis=1)

@@ -80,7 +80,7 @@ Test = Callable[[_Outcome], Any]
 def _taking_a_mapping(event: Callable[..., Any], space: TargetSpace) -> Test:
     parameters = inspect.signature(event).parameters.values()
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        return lambda outcome: event(**outcome)
+        return lambda outcome: event(**{str(name): outcome[name] for name in outcome})
     names = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
     if len(names) == 1 and names[0] not in space.names:
         return event

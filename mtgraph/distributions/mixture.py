@@ -31,7 +31,7 @@ class MixtureDistribution(Distribution):
     def __init__(self, components: Sequence[Any], weights: Array | Lazy) -> None:
         super().__init__(components[0].space, len(components[0]))
         self.components = tuple(components)
-        self.weights = weights
+        self.weights: Any = weights
 
     @property
     def _cells(self) -> int:

@@ -1,6 +1,7 @@
 """The whole way from a user's X to the matrix that a model sees."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,6 +33,9 @@ class FeatureEncoder:
         """The name of each feature."""
         if self.kernel is not None:
             return [f"rbf{j}" for j in range(self.kernel.whitening.shape[1])]
+        if hasattr(self.transformer, "get_feature_names_out") and self.columns.names is None:
+            with suppress(AttributeError):  # a pipeline has the method even if its steps do not
+                return list(self.transformer.get_feature_names_out())
         return self.columns.matrix_names
 
     @property

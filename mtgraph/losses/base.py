@@ -8,7 +8,7 @@ import numpy as np
 from mtgraph.losses.pairs import align
 from mtgraph.losses.scorer import Scorer
 from mtgraph.losses.statistics import Statistics
-from mtgraph.rows import Array, check_weights, dense, map_blocks
+from mtgraph.rows import Array, Matrix, check_weights, dense, map_blocks
 from mtgraph.targets import TargetSpace
 
 
@@ -36,7 +36,14 @@ class Loss(ABC):
 
     def by_row(self, Y: Any, H: Any) -> tuple[Array, Array]:
         """Each row's loss (n,), and how much that row counts in the mean (n,)."""
-        space, truth, decisions = self._read(Y, H)
+        return self.by_row_of_codes(
+            *align(Y, H, needs=self.needs, decides_numbers=self.decides_numbers)
+        )
+
+    def by_row_of_codes(
+        self, space: TargetSpace, truth: Matrix, decisions: Matrix
+    ) -> tuple[Array, Array]:
+        """`by_row` for what is already encoded."""
         self.check(space)
 
         def on_rows(rows: slice) -> tuple[Array, Array]:
@@ -75,7 +82,7 @@ class Loss(ABC):
 
     def row_counts(self, space: TargetSpace, observed: Array) -> Array:
         """(n,): how much each row counts in a mean."""
-        return observed.any(axis=1).astype(np.float64)
+        return np.where(observed.any(axis=1), 1.0, 0.0)
 
     @abstractmethod
     def decide(self, p: Statistics) -> tuple[Array, Array | bool]:
@@ -91,6 +98,3 @@ class Loss(ABC):
             return np.bincount(rows, values * scenarios.weights[rows, outcomes], len(decisions))
 
         return p.with_scenarios(expected, H)
-
-    def _read(self, Y: Any, H: Any) -> tuple[TargetSpace, Any, Any]:
-        return align(Y, H, needs=self.needs, decides_numbers=self.decides_numbers)

@@ -17,7 +17,7 @@ TOLERANCE = 1e-9
 
 @dataclass(frozen=True)
 class SizeExpansion:
-    """K functions of s, each ``Σ_q coefficients[q, k] exp(on_scores[q] s + off_scores[q] (m - s))``.
+    """K functions ``Σ_q coefficients[q, k] exp(on_scores[q] s + off_scores[q] (m - s))``.
 
     They are right for s from 1 to m, to a relative `TOLERANCE` if `converged`.
     """

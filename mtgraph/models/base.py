@@ -1,6 +1,7 @@
 """What all models share: checking input, the fitted attributes, and prediction as a query."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from mtgraph.distributions.base import Distribution
 from mtgraph.features import fit_encoder
 from mtgraph.models.data import TrainingData, check_groups, check_offset
 from mtgraph.rows import Array, Lazy, check_weights, dense
-from mtgraph.tables import as_array, as_pandas, some
+from mtgraph.tables import as_array, some, with_rows
 from mtgraph.targets import DISCRETE_KINDS, Targets, TargetSpace, kind_of_family, read_targets
 
 
@@ -40,6 +41,8 @@ class Model(BaseEstimator):
         Threads for fitting and inference; by default all cores.
     random_state : int, RandomState or None
         Seeds inner folds and Monte Carlo queries.
+    verbose : bool or None
+        Whether to show progress. By default a long fit shows it on a terminal.
     """
 
     loss: Any = None
@@ -48,8 +51,10 @@ class Model(BaseEstimator):
     features: Any = None
     n_jobs: int | None = None
     random_state: Any = 0
-    verbose: Any = False
+    verbose: Any = None
     _takes_offset: ClassVar[bool] = False
+    _binary_only: ClassVar[bool] = False
+    _has_distribution: ClassVar[bool] = True
 
     def fit(
         self,
@@ -87,6 +92,7 @@ class Model(BaseEstimator):
         self._end_fit()
         return self
 
+    @available_if(lambda model: model._has_distribution)
     def predict_distribution(self, X: Any, offset: Any = None) -> Any:
         """P(Y | x) for each row of `X`, as a `Distribution` to query."""
         return self._query(X, offset, copy=True)
@@ -136,12 +142,9 @@ class Model(BaseEstimator):
         self, X: Any, targets: Targets, sample_weight: Any, groups: Any, offset: Any
     ) -> TrainingData:
         """Check the input, and set `space_`, `encoder_`, `seed_` and `needs_offset_`."""
-        X, space, Y = as_pandas(X), targets.space, targets.codes
-        if not hasattr(X, "shape") and not hasattr(X, "__len__"):
-            X = as_array(X)
-        n_rows = X.shape[0] if getattr(X, "shape", ()) else len(X)
-        if n_rows != Y.shape[0]:
-            raise ValueError(f"X has {n_rows} rows but Y has {Y.shape[0]}: give one row for each.")
+        space, Y = targets.space, targets.codes
+        n_rows = Y.shape[0]
+        X = with_rows(X, n_rows)
         if offset is not None and not self._takes_offset:
             raise ValueError(f"{type(self).__name__} takes no offset; mt.BayesNet does.")
         weights = check_weights(sample_weight, n_rows)
@@ -152,14 +155,13 @@ class Model(BaseEstimator):
         )
         if self.encoder_.transformer is None:
             self.n_features_in_ = self.encoder_.columns.count
-        if not weights.all():
-            Y, groups, offset, weights = (
-                None if values is None else values[weights > 0]
-                for values in (Y, groups, offset, weights)
-            )
-        return TrainingData(features, Y, space, weights, groups, offset, self.seed_)
+        data = TrainingData(None, Y, space, weights, groups, offset, self.seed_)
+        return replace(data if weights.all() else data[weights > 0], X=features)
 
     def _begin_fit(self, space: TargetSpace, *, needs_offset: bool) -> None:
+        if self._binary_only:
+            purpose = f"Only binary classification is supported. {type(self).__name__}"
+            space.require(space.n_states == 2, purpose, "binary")
         if self.loss is not None:
             losses.for_space(self.loss, space)
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -230,7 +232,9 @@ class Model(BaseEstimator):
         tags = super().__sklearn_tags__()
         if self._kinds() <= set(DISCRETE_KINDS):
             tags.estimator_type = "classifier"
-            tags.classifier_tags = ClassifierTags(multi_label=True)
+            tags.classifier_tags = ClassifierTags(
+                multi_class=not self._binary_only, multi_label=True
+            )
         else:
             tags.estimator_type = "regressor"
             tags.regressor_tags = RegressorTags()

@@ -6,8 +6,8 @@ array, in which the unobserved cells are stored NaNs.
 """
 
 from mtgraph.targets.evidence import Evidence, allowed_states, evidence_from_codes, read_evidence
-from mtgraph.targets.inferring import Targets, kind_of_family, read_targets
-from mtgraph.targets.space import COUNT_KINDS, DISCRETE_KINDS, TargetSpace
+from mtgraph.targets.inferring import kind_of_family, read_targets
+from mtgraph.targets.space import COUNT_KINDS, DISCRETE_KINDS, Targets, TargetSpace
 
 __all__ = [
     "COUNT_KINDS",

@@ -1,7 +1,7 @@
 """Work out the target space from training data."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mtgraph.rows import Matrix, Rows, dense
+from mtgraph.rows import Matrix, dense
 from mtgraph.tables import as_pandas, column_names, distinct_names, some
 from mtgraph.targets.space import (
     DISCRETE_KINDS,
     KINDS,
+    TAGS_HINT,
+    Targets,
     TargetSpace,
     as_numbers,
     as_table,
@@ -26,17 +28,6 @@ _KIND_OF_ALIAS = {
     "negativebinomial": "negbin",
     "inversegaussian": "gamma",
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Targets:
-    """Encoded Y. Any model's `fit` accepts it, so that folds and members share one space."""
-
-    space: TargetSpace
-    codes: Matrix
-
-    def __getitem__(self, rows: Rows) -> "Targets":
-        return replace(self, codes=self.codes[rows])
 
 
 def kind_of_family(family: Any) -> str:
@@ -90,9 +81,9 @@ def read_targets(Y: Any, family: Any = None, observed: Any = None, names: Any = 
         described = [
             _describe(frame.iloc[:, j], space.names[j], kind) for j, kind in enumerate(declared)
         ]
-        kinds, states = zip(*described, strict=True)
+        kinds, states = zip(*_with_shared_pair(described), strict=True)
         space = replace(space, kinds=kinds, states=states, form=form)
-        codes = space.encode(frame.set_axis(pd.Index(space.names, tupleize_cols=False), axis=1))
+        codes = space.encode(frame.set_axis(space.columns, axis=1))
     if not sparse.issparse(codes) and np.isnan(codes).all():
         raise ValueError("Y has no observed cell: every value is NaN or None.")
     return Targets(space, codes)
@@ -137,6 +128,8 @@ def _describe(column: pd.Series, name: Hashable, kind: str | None) -> tuple[str,
     """The kind and the states of one target."""
     if kind is not None and kind not in DISCRETE_KINDS:
         return kind, ()
+    if column.dtype == object and column.map(pd.api.types.is_list_like).any():
+        raise ValueError(f"Unknown label type: target {name!r} holds lists. {TAGS_HINT}")
     has_order = isinstance(column.dtype, pd.CategoricalDtype)
     found = column.cat.categories if has_order else pd.Index(column.dropna().unique())
     states = [value.item() if isinstance(value, np.generic) else value for value in found.tolist()]
@@ -151,14 +144,25 @@ def _describe(column: pd.Series, name: Hashable, kind: str | None) -> tuple[str,
             states = [int(state) for state in states]
     elif not all(isinstance(state, str) for state in states):
         raise ValueError(
-            f"Unknown label type in target {name!r}: {some(states)}. States are all strings or all "
-            "numbers. For a list of tags a row, use scikit-learn's MultiLabelBinarizer."
+            f"Unknown label type in target {name!r}: {some(states)}. "
+            "States are all strings or all numbers."
         )
     if kind == "binary" and len(states) != 2:
         raise ValueError(f"Target {name!r} is declared binary, but it holds {some(states)}.")
     ordered = kind == "ordinal" or (kind is None and has_order and column.cat.ordered)
     kind = "ordinal" if ordered and len(states) > 2 else "categorical"
     return kind, tuple(states if has_order else sorted(states))
+
+
+def _with_shared_pair(described: list[tuple[str, tuple[Any, ...]]]) -> list[tuple[str, Any]]:
+    """In a table of -1 and 1, or of "no" and "yes", a constant column is a label like the rest."""
+    pairs = {states for kind, states in described if kind == "categorical" and len(states) > 1}
+    if len(pairs) != 1 or len(pair := pairs.pop()) != 2:
+        return described
+    return [
+        (kind, pair if kind == "categorical" and set(states) < set(pair) else states)
+        for kind, states in described
+    ]
 
 
 def _refuse_undeclared_numbers(values: list[Any], n_observed: int, name: Hashable) -> None:

@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mtgraph.rows import Array, Matrix, dense
+from mtgraph.rows import Array, Matrix, Rows, dense
 from mtgraph.tables import as_array, as_pandas, column_names, distinct_names, select_columns, some
 
 DISCRETE_KINDS = ("binary", "categorical", "ordinal")
 COUNT_KINDS = ("poisson", "negbin")
 KINDS = (*DISCRETE_KINDS, *COUNT_KINDS, "gaussian", "gamma", "rank")
+TAGS_HINT = "For a list of tags a row, use scikit-learn's MultiLabelBinarizer."
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,12 +187,14 @@ class TargetSpace:
 
     def encode(self, Y: Any, *, partial: bool = False) -> Matrix:
         """The codes (n, m) of `Y`. With `partial`, a frame may leave targets out."""
+        if isinstance(Y, Targets):
+            return Y.codes
         table = as_table(Y, self.n_targets)
         if isinstance(table, pd.DataFrame) and self.named:
             if partial:
                 for name in column_names(table, "Y"):
                     self.column(name)
-                table = table.reindex(columns=self._index)
+                table = table.reindex(columns=self.columns)
             table = select_columns(table, self.names, "Y")
         if table.shape[1] != self.n_targets:
             raise ValueError(f"Y has {table.shape[1]} columns, for {self.n_targets} targets.")
@@ -238,13 +241,13 @@ class TargetSpace:
         if self._shared_dtype is not None or not self.named:
             return self.label(self.values(codes), index)
         columns = {j: self.column_values(j, codes[:, j]) for j in range(self.n_targets)}
-        return pd.DataFrame(columns, index=index).set_axis(self._index, axis=1)
+        return pd.DataFrame(columns, index=index).set_axis(self.columns, axis=1)
 
     def label(self, values: Array, index: pd.Index | None, columns: pd.Index | None = None) -> Any:
         """A 2-D result as a frame if the targets have names, else as it is."""
         if not self.named:
             return values
-        names = self._index if columns is None else columns
+        names = self.columns if columns is None else columns
         return pd.DataFrame(values, index=index, columns=names, copy=False)
 
     @cached_property
@@ -252,7 +255,8 @@ class TargetSpace:
         return {name: column for column, name in enumerate(self.names)}
 
     @cached_property
-    def _index(self) -> pd.Index:
+    def columns(self) -> pd.Index:
+        """The names, as the columns of a frame."""
         return pd.Index(self.names, tupleize_cols=False)
 
     @cached_property
@@ -270,15 +274,29 @@ class TargetSpace:
         return dtypes.pop() if len(dtypes) == 1 else None
 
 
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """Encoded Y. Any model's `fit` accepts it, so that folds and members share one space."""
+
+    space: TargetSpace
+    codes: Matrix
+
+    def __getitem__(self, rows: Rows) -> "Targets":
+        return replace(self, codes=self.codes[rows])
+
+
 def as_table(Y: Any, n_targets: int | None = None) -> Any:
-    """`Y` as a 2-D array, sparse matrix or pandas frame. A vector is one column, or else one row."""
+    """`Y` as a 2-D array, sparse matrix or frame. A vector is a column, or else one row."""
     Y = as_pandas(Y)
     if isinstance(Y, pd.Series | pd.Categorical):
         Y = pd.Series(Y)
         return Y.to_frame() if n_targets is None else as_table(Y.to_numpy(), n_targets)
     if isinstance(Y, pd.DataFrame) or (sparse.issparse(Y) and Y.ndim == 2):
         return Y
-    table = as_array(dense(Y))
+    try:
+        table = as_array(dense(Y))
+    except ValueError:
+        raise ValueError(f"The rows of Y differ in length. {TAGS_HINT}") from None
     if table.ndim == 1:
         return table[None] if 1 < len(table) == n_targets else table[:, None]
     if table.ndim != 2:

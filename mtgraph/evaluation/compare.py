@@ -1,0 +1,232 @@
+"""Cross-validate models under several losses, against independent targets."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+from scipy import stats
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from mtgraph import losses as loss_functions
+from mtgraph.evaluation.stratified import StratifiedKFold
+from mtgraph.losses.cellwise import CellLoss
+from mtgraph.losses.scorer import LogLoss, decisions_for, final_step
+from mtgraph.models.base import Model
+from mtgraph.models.joint.bayes_net import BinaryRelevance
+from mtgraph.models.wrapper import Sample, Wrapper
+from mtgraph.progress import progress
+from mtgraph.rows import Array, dense
+from mtgraph.targets import Targets, TargetSpace, read_targets
+
+BASELINE = "independent"
+
+
+def compare(
+    models: Mapping[Hashable, Any],
+    X: Any,
+    Y: Any,
+    losses: Sequence[Any] | Mapping[str, Any] | None = None,
+    cv: Any = 5,
+    *,
+    groups: Any = None,
+    given: Sequence[Hashable] = (),
+    sample_weight: Any = None,
+    offset: Any = None,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+    verbose: bool | None = None,
+) -> pd.DataFrame:
+    """The held-out losses of `models`. Each is fitted once a fold, and decoded for each loss.
+
+    Parameters
+    ----------
+    models : dict of models by name
+        Ours, scikit-learn's, or pipelines.
+    losses : list of losses, or dict of them by name
+        By default those that suit the targets, and ``"log"``.
+    cv : number of folds, splitter, or list of (train, test) positions
+        A number gives shuffled, stratified folds that keep each of the `groups` whole.
+    given : targets
+        Their true values are evidence at prediction. Losses that split by cell then score only the
+        other targets; losses of a whole row, such as F1, still score all of it.
+
+    Returns
+    -------
+    A frame with a row for each model and baseline, and for each loss the columns ``loss``,
+    ``loss_difference``, ``loss_low`` and ``loss_high``. The last three are the difference from
+    independent GLMs on the model's own features, with its 95% interval. The interval pairs rows, or
+    groups, and so shows the noise of the test rows, not that of refitting. The log loss of a model
+    with no distribution is NaN.
+
+    Examples
+    --------
+    >>> import mtgraph as mt
+    >>> X, Y = mt.datasets.election_survey()
+    >>> table = mt.compare({"chain": mt.ClassifierChain()}, X, Y, losses=["log"])
+    >>> table.index.tolist(), bool(table.loc["chain", "log_high"] < 0)
+    (['chain', 'independent'], True)
+    """
+    if not isinstance(models, Mapping) or not models:
+        raise ValueError("models must be a dict of models by name, such as {'tree': model}.")
+    ours = [model for model in map(_last_step, models.values()) if isinstance(model, Model)]
+    targets = ours[0]._read_targets(Y, None, None) if ours else read_targets(Y)
+    sample = Sample.checked(X, targets, sample_weight, groups, offset)
+    named = _named_losses(losses, targets.space)
+    known = [
+        targets.space.column(target) for target in ([given] if isinstance(given, str) else given)
+    ]
+    if len(set(known)) == targets.space.n_targets:
+        raise ValueError("given names every target, which leaves none to predict.")
+    everyone, baseline_of = _with_baselines(models, targets.space)
+
+    if isinstance(cv, int):
+        cv = StratifiedKFold(cv, shuffle=True, random_state=random_state)
+    stratify_by = targets if isinstance(cv, StratifiedKFold) else Y
+    splits = list(cv.split(sample.X, stratify_by, groups) if hasattr(cv, "split") else cv)
+    jobs = [(model, train, test) for model in everyone.values() for train, test in splits]
+    results = joblib.Parallel(n_jobs, prefer="threads", return_as="generator")(
+        joblib.delayed(_held_out_losses)(model, sample[train], sample[test], named, known)
+        for model, train, test in jobs
+    )
+    by_job = iter(list(progress(results, "Comparing", verbose, len(jobs))))
+    by_row = {name: np.concatenate([next(by_job) for _ in splits], axis=-1) for name in everyone}
+    tested = np.concatenate([test for _, test in splits])
+    units = tested if sample.groups is None else sample.groups[tested]
+    rows = {
+        name: _summary(
+            named, by_row[name], by_row[baseline_of[name]], sample.weights[tested], units
+        )
+        for name in everyone
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+
+
+def _last_step(model: Any) -> Any:
+    return model[-1] if isinstance(model, Pipeline) else model
+
+
+def _named_losses(losses: Any, space: TargetSpace) -> dict[str, Any]:
+    if losses is None:
+        losses = ["hamming", "subset", "f1"][: 2 + space.is_binary] if space.is_discrete else []
+        if not space.is_discrete and loss_functions.Squared().applies_to(space).all():
+            losses = ["squared", "absolute"]
+        losses = [*losses, "log"]
+    if not isinstance(losses, Mapping):
+        listed = losses if isinstance(losses, list | tuple) else [losses]
+        losses = {getattr(loss, "__name__", str(loss)): loss for loss in listed}
+    return {
+        name: LogLoss() if loss in ("log", LogLoss()) else loss_functions.for_space(loss, space)
+        for name, loss in losses.items()
+    }
+
+
+def _with_baselines(
+    models: Mapping[Hashable, Any], space: TargetSpace
+) -> tuple[dict[Hashable, Any], dict[Hashable, Hashable]]:
+    """The models and their baselines by name, and the name of each one's baseline."""
+    everyone, baseline_of = dict(models), {}
+    name_of = {_fingerprint(model): name for name, model in models.items()}
+    for name, model in models.items():
+        baseline = _baseline(model, space)
+        label = BASELINE if BASELINE not in everyone else f"{BASELINE} ({name}'s features)"
+        label = name_of.setdefault(_fingerprint(baseline), label)
+        everyone.setdefault(label, baseline)
+        baseline_of[name] = baseline_of[label] = label
+    return everyone, baseline_of
+
+
+def _fingerprint(model: Any) -> str:
+    return model.__repr__(N_CHAR_MAX=10**6)
+
+
+def _baseline(model: Any, space: TargetSpace) -> Any:
+    if isinstance(model, Pipeline):
+        return Pipeline([*model.steps[:-1], (model.steps[-1][0], _baseline(model[-1], space))])
+    if isinstance(model, Wrapper):
+        return _baseline(model._template(), space)
+    if isinstance(model, Model):
+        return BinaryRelevance(
+            family=model.family, features=model.features, standardize=model.standardize
+        )
+    return BinaryRelevance(
+        family=None if space.is_discrete else dict(zip(space.names, space.kinds, strict=True))
+    )
+
+
+def _fit(model: Any, train: Sample) -> Any:
+    if isinstance(model, Model):
+        return train.fit(model)
+    space, codes = train.targets.space, dense(train.targets.codes)
+    if isinstance(model, Pipeline):
+        front = clone(model[:-1]) if len(model) > 1 else Pipeline([("features", "passthrough")])
+        inner = Sample(
+            front.fit_transform(train.X, codes),
+            train.targets,
+            train.weights,
+            train.groups,
+            train.offset,
+        )
+        return Pipeline([*front.steps, (model.steps[-1][0], _fit(model[-1], inner))])
+    if np.isnan(codes).any() or train.offset is not None:
+        raise ValueError(
+            f"{model!r} is not an mtgraph model: it takes no offset or missing targets."
+        )
+    weights = {} if (train.weights == 1).all() else {"sample_weight": train.weights}
+    values = space.values(codes)
+    return clone(model).fit(train.X, values[:, 0] if space.form == "vector" else values, **weights)
+
+
+def _held_out_losses(
+    model: Any, train: Sample, test: Sample, losses: dict[str, Any], known: list[int]
+) -> Array:
+    """(losses, 2, n): each test row's loss, and how much it counts."""
+    model, X = final_step(_fit(model, train), test.X)
+    space, truth = test.targets.space, test.targets.codes
+    extra = {} if test.offset is None else {"offset": test.offset}
+    p = model.predict_distribution(X, **extra) if hasattr(model, "predict_distribution") else None
+    others = truth
+    if known:
+        if p is None:
+            raise ValueError(f"given= needs a distribution to condition, which {model!r} lacks.")
+        is_known = np.isin(np.arange(space.n_targets), known)
+        p = p.condition(Targets(space, np.where(is_known, dense(truth), np.nan)))
+        others = np.where(is_known, np.nan, dense(truth))
+
+    def score(loss: Any) -> Any:
+        if isinstance(loss, LogLoss):
+            unknown = np.full((2, truth.shape[0]), np.nan)
+            return unknown if p is None else loss.by_row(Targets(space, others), p)
+        H = decisions_for(loss, model, X, **extra) if p is None else p.decode(loss)
+        scored = others if isinstance(loss, CellLoss) else truth
+        return loss.by_row_of_codes(space, scored, loss.decision_space(space).encode(H))
+
+    return np.array([score(loss) for loss in losses.values()])
+
+
+def _summary(
+    losses: dict[str, Any], by_row: Array, baseline: Array, weights: Array, units: Array
+) -> dict[str, float]:
+    means, differences = {}, {}
+    for name, (values, _), (reference, counts) in zip(losses, by_row, baseline, strict=True):
+        scored = counts * weights > 0
+        shares = (counts * weights)[scored] / (counts * weights).sum()
+        means[name] = float(shares @ values[scored])
+        difference, margin = _paired((values - reference)[scored], shares, units[scored])
+        differences[f"{name}_difference"] = difference
+        differences[f"{name}_low"], differences[f"{name}_high"] = (
+            difference - margin,
+            difference + margin,
+        )
+    return means | differences
+
+
+def _paired(differences: Array, shares: Array, units: Array) -> tuple[float, float]:
+    """The weighted mean, and the half-width of its 95% interval, clustered by unit."""
+    mean = shares @ differences
+    influence = np.bincount(np.unique(units, return_inverse=True)[1], shares * (differences - mean))
+    freedom = max(len(influence) - 1, 1)
+    error = np.sqrt(influence @ influence * len(influence) / freedom)
+    return float(mean), float(stats.t.ppf(0.975, freedom) * error)

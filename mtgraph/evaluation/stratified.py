@@ -1,0 +1,115 @@
+"""Folds that are balanced in every label at once."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.model_selection import BaseCrossValidator
+from sklearn.utils import check_random_state
+
+from mtgraph.jit import kernel
+from mtgraph.models.data import check_groups
+from mtgraph.rows import Array, Matrix, dense
+from mtgraph.targets import Targets
+from mtgraph.targets.space import as_numbers, as_table, within_zero_one
+
+MAX_CLASSES = 20
+
+
+class StratifiedKFold(BaseCrossValidator):
+    """K folds that share out the positives of each label, the rarest first.
+
+    A missing cell is neither on nor off, and missing cells are shared out too. Each state of a
+    categorical target is balanced, and each quartile of a numeric one. Given `groups`, each stays
+    in one fold; otherwise the folds' sizes differ by at most one.
+
+    Examples
+    --------
+    >>> Y = [[1, 0], [1, 0], [0, 1], [0, 1], [0, None], [0, None]]
+    >>> [test.tolist() for _, test in StratifiedKFold(2).split(Y, Y)]
+    [[0, 2, 4], [1, 3, 5]]
+    """
+
+    def __init__(self, n_splits: int = 5, shuffle: bool = False, random_state: Any = None) -> None:
+        if n_splits < 2:
+            raise ValueError(f"n_splits must be at least 2, not {n_splits}.")
+        self.n_splits = n_splits
+        self.shuffle = shuffle
+        self.random_state = random_state
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+        """The training and test positions of each fold."""
+        if y is None:
+            raise ValueError("Stratified folds need Y: call split(X, Y).")
+        strata = _strata(y)
+        n_rows = strata.shape[0]
+        units = check_groups(groups, n_rows)
+        units = np.arange(n_rows) if units is None else units
+        if units.max() + 1 < self.n_splits:
+            what = "rows" if groups is None else "groups"
+            raise ValueError(f"{units.max() + 1} {what} cannot fill {self.n_splits} folds.")
+        by_unit = sparse.csr_array((np.ones(n_rows), (units, np.arange(n_rows)))) @ strata
+        folds = self._assign(by_unit, np.bincount(units))[units]
+        for fold in range(self.n_splits):
+            yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+
+    def _assign(self, strata: Matrix, sizes: Array) -> Array:
+        totals = np.maximum(strata.sum(axis=0), 1.0)
+        rarity = dense(sparse.csr_array(strata.astype(bool).multiply(1 / totals)).max(axis=1))
+        ties = np.arange(len(sizes))
+        if self.shuffle:
+            ties = check_random_state(self.random_state).permutation(ties)
+        order = np.lexsort([ties, -rarity.ravel(), -sizes])
+        parts = (strata.indptr.astype(np.int64), strata.indices.astype(np.int64), strata.data)
+        return _deal(order, *parts, totals, sizes, self.n_splits)
+
+
+def _strata(Y: Any) -> Matrix:
+    """(n, strata): which labels, states, quartiles and gaps each row has."""
+    table = Y.codes if isinstance(Y, Targets) else as_table(Y)
+    codes = as_numbers(table)
+    if codes is not None and within_zero_one(codes):
+        return sparse.hstack(
+            [sparse.csr_array(on) for on in (codes > 0, codes != codes)], "csr", float
+        )
+    rows = np.arange(table.shape[0])
+    columns = [_classes(column) for _, column in pd.DataFrame(dense(table)).items()]
+    return sparse.hstack(
+        [sparse.csr_array((np.ones(len(rows)), (rows, c))) for c in columns], "csr"
+    )
+
+
+def _classes(column: pd.Series) -> Array:
+    if column.dtype.kind in "iuf" and column.nunique() > MAX_CLASSES:
+        column = np.ceil(4 * column.rank(pct=True))
+    return pd.factorize(column, use_na_sentinel=False)[0]
+
+
+@kernel
+def _deal(
+    order: Array, starts: Array, strata: Array, counts: Array, totals: Array, sizes: Array, k: int
+) -> Array:
+    """Give each unit to the open fold that has least of its strata, rare ones counting most."""
+    folds = np.empty(len(order), np.int64)
+    held, filled = np.zeros((k, len(totals))), np.zeros(k, np.int64)
+    share, extra = divmod(sizes.sum(), k)
+    for unit in order:
+        room = share + ((filled > share).sum() < extra)
+        best, least = filled.argmin(), np.inf
+        for fold in range(k):
+            if filled[fold] + sizes[unit] <= room:
+                excess = 1e-9 * filled[fold] / room
+                for at in range(starts[unit], starts[unit + 1]):
+                    excess += counts[at] * held[fold, strata[at]] / totals[strata[at]] ** 1.5
+                if excess < least:
+                    best, least = fold, excess
+        folds[unit] = best
+        filled[best] += sizes[unit]
+        for at in range(starts[unit], starts[unit + 1]):
+            held[best, strata[at]] += counts[at]
+    return folds

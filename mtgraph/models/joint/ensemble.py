@@ -1,0 +1,106 @@
+"""A true mixture of fitted models."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+
+from mtgraph.distributions.mixture import mix
+from mtgraph.models.base import index_of
+from mtgraph.models.joint.bayes_net import ClassifierChain
+from mtgraph.models.wrapper import Sample, Wrapper, require_distribution
+from mtgraph.progress import progress
+from mtgraph.rows import check_weights
+
+N_DEFAULT_CHAINS = 5
+
+
+class Ensemble(Wrapper):
+    """The mixture of several models' distributions, which answers every query that they do.
+
+    Parameters
+    ----------
+    models : list of models
+        By default five chains in random orders.
+    weights : one number for each model
+        By default equal.
+    bootstrap : bool
+        Fit each model on its own Bayesian bootstrap of the rows, or of the groups.
+    n_jobs : int or None
+        Members are fitted by joblib, and so on its Dask backend if that is active.
+
+    Attributes
+    ----------
+    models_ : list of the fitted members
+    weights_ : their weights, which sum to 1
+
+    Examples
+    --------
+    >>> import mtgraph as mt
+    >>> X, Y = mt.datasets.election_survey()
+    >>> chains = [mt.ClassifierChain(order="random", random_state=seed) for seed in range(3)]
+    >>> mt.Ensemble(chains).fit(X, Y).predict(X, loss="f1").shape
+    (944, 5)
+    """
+
+    def __init__(
+        self,
+        models: Sequence[Any] | None = None,
+        *,
+        weights: Any = None,
+        bootstrap: bool = False,
+        loss: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.models = models
+        self.weights = weights
+        self.bootstrap = bootstrap
+        self.loss = loss
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _members(self) -> Sequence[Any]:
+        if self.models is None:
+            seeds = range(N_DEFAULT_CHAINS)
+            return [ClassifierChain(order="random", random_state=seed) for seed in seeds]
+        return self.models
+
+    def _template(self) -> Any:
+        members = self._members()
+        return members[0] if isinstance(members, Sequence) and members else members
+
+    def _fitted(self) -> Any:
+        return self.models_[0]
+
+    def _fit_sample(self, sample: Sample) -> None:
+        members = [require_distribution(model) for model in self._members()]
+        if len({frozenset(model._kinds()) for model in members}) > 1:
+            raise ValueError("The models declare different families. Give them all the same one.")
+        weights = check_weights(self.weights, len(members), "weights")
+        generator = np.random.default_rng(self.seed_)
+        fits = Parallel(self.n_jobs, prefer="threads", return_as="generator")(
+            delayed((_resampled(sample, generator) if self.bootstrap else sample).fit)(model)
+            for model in members
+        )
+        self.models_ = list(progress(fits, "Fitting members", self.verbose, len(members)))
+        self.weights_ = weights / weights.sum()
+
+    def _query(self, X: Any, offset: Any, *, copy: bool = False) -> Any:
+        check_is_fitted(self)
+        mixture = mix([model._query(X, offset, copy=copy) for model in self.models_], self.weights_)
+        return mixture._with(index=index_of(X), seed=self.seed_, n_jobs=self.n_jobs)
+
+
+def _resampled(sample: Sample, generator: np.random.Generator) -> Sample:
+    """Exponential weights, unlike drawn rows, never lose a rare label or level."""
+    units = np.arange(len(sample.weights)) if sample.groups is None else sample.groups
+    factors = generator.exponential(size=units.max() + 1)[units]
+    return replace(
+        sample, weights=sample.weights * factors / np.average(factors, weights=sample.weights)
+    )
