@@ -166,7 +166,9 @@ def map_batches(
         for member in one.members:
             by_family[problem.families[responses[member]]].append(member)
         is_single = single and all(map(_suits_float32, by_family))
-        basis = Basis(X, np.float32 if is_single else float, rotate, _row_weights(problem, one.rows))
+        basis = Basis(
+            X, np.float32 if is_single else float, rotate, _row_weights(problem, one.rows)
+        )
         chunks = [
             members[start : start + size]
             for family, members in by_family.items()

@@ -32,6 +32,14 @@ class Derivatives(NamedTuple):
     curvature: Array
     product: Callable[[Array], Array] | None = None
 
+    def stiffened(self, caution: float) -> "Derivatives":
+        """With a curvature that lets no cell ask for its score to move by over 1 / `caution`."""
+        curvature = np.maximum(self.curvature, caution * np.abs(self.slope))
+        if (product := self.product) is None:
+            return self._replace(curvature=curvature)
+        extra = curvature - self.curvature
+        return self._replace(curvature=curvature, product=lambda V: product(V) + extra * V)
+
 
 def derivatives(family: Family, scores: Array, Y: Array, dispersion: Array) -> Derivatives:
     """The unweighted terms of every cell. `dispersion` (T,) matters to the negative binomial."""

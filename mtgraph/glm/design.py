@@ -4,9 +4,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
-from mtgraph.jit import kernel
+from mtgraph.glm.products import product
 from mtgraph.rows import Array, Matrix
 
 MAX_ROTATED = 1500  # beyond this size an eigendecomposition costs more than it saves
@@ -26,16 +26,16 @@ class Columns:
 
     def forward(self, W: Array) -> Array:
         """``A @ W``."""
-        return _product(self.matrix, W)
+        return product(self.matrix, W)
 
     def backward(self, R: Array) -> Array:
         """``A.T @ R``."""
-        return _product(self.transposed, R)
+        return product(self.transposed, R)
 
     def moments(self, H: Array) -> tuple[Array, Array]:
         """``A.T @ H`` and ``(A * A).T @ H``."""
         first = self.backward(H)
-        return first, first if self._squares is None else _product(self._squares, H)
+        return first, first if self._squares is None else product(self._squares, H)
 
     @cached_property
     def _squares(self) -> Matrix | None:
@@ -65,7 +65,12 @@ class Basis:
         self.centre = X.mean(axis=0) if weights is None else weights @ X / weights.sum()
         X = X - self.centre
         if rotate and 1 < min(X.shape) <= MAX_ROTATED:
-            self.axes = _principal_axes(X if weights is None else X * np.sqrt(weights)[:, None])
+            sizes = np.einsum("nd,nd->d", X, X)
+            if len(X) >= X.shape[1] and (sizes[sizes > 0] > 1e-4 * sizes.max()).all():
+                X = X.astype(dtype, copy=False)  # no column drowns in another's rounding
+            self.axes = _principal_axes(
+                X if weights is None else X * np.sqrt(weights, dtype=X.dtype)[:, None]
+            )
             X = X @ self.axes
         self.columns = Columns(np.hstack([np.ones((len(X), 1)), X], dtype=dtype), dtype)
 
@@ -83,34 +88,8 @@ class Basis:
 def _principal_axes(X: Array) -> Array:
     """Orthonormal columns that span the rows of X."""
     if X.shape[0] >= X.shape[1]:
-        return np.linalg.eigh(X.T @ X)[1]
+        return linalg.eigh(X.T @ X, driver="evd", check_finite=False)[1]
     values, vectors = np.linalg.eigh(X @ X.T)
     if values[1] > 1e-9 * values[-1]:  # only centring's null direction is lost to rounding
         return X.T @ (vectors[:, 1:] / np.sqrt(values[1:]))
     return np.linalg.svd(X, full_matrices=False)[2].T
-
-
-def _product(A: Matrix, B: Array) -> Array:
-    if isinstance(A, np.ndarray) or A.dtype != np.float32 or B.shape[1] < 8:
-        return A @ B
-    result = np.zeros((A.shape[0], B.shape[1]), np.float32)
-    starts, indices = np.asarray(A.indptr, np.int32), np.asarray(A.indices, np.int32)
-    _add_sparse_product(starts, indices, A.data, np.ascontiguousarray(B), result)
-    return result
-
-
-@kernel
-def _add_sparse_product(starts: Array, indices: Array, values: Array, B: Array, out: Array) -> None:
-    """``out += A @ B`` for CSR A. Four entries at a time spare most loads and stores of `out`."""
-    for row in range(len(out)):
-        k, stop = starts[row], starts[row + 1]
-        while k + 4 <= stop:
-            a, b, c, d = values[k], values[k + 1], values[k + 2], values[k + 3]
-            p, q, r, s = indices[k], indices[k + 1], indices[k + 2], indices[k + 3]
-            for j in range(out.shape[1]):
-                out[row, j] += a * B[p, j] + b * B[q, j] + c * B[r, j] + d * B[s, j]
-            k += 4
-        for rest in range(k, stop):
-            a, p = values[rest], indices[rest]
-            for j in range(out.shape[1]):
-                out[row, j] += a * B[p, j]

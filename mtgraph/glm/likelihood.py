@@ -31,9 +31,9 @@ class Likelihood:
     offset: Array | None
     dispersion: Array
 
-    def at(self, W: Array) -> "LikelihoodAt":
+    def at(self, W: Array, caution: float = 0.0) -> "LikelihoodAt":
         """The negative log-likelihood and its derivatives at the parameters W."""
-        return LikelihoodAt(self, W)
+        return LikelihoodAt(self, W, caution)
 
     def take(self, responses: Array) -> "Likelihood":
         """The same for some of the responses."""
@@ -77,9 +77,11 @@ class Likelihood:
 class LikelihoodAt:
     """A `Likelihood` at some parameters. It is a `newton.Expansion`."""
 
-    def __init__(self, data: Likelihood, W: Array) -> None:
+    def __init__(self, data: Likelihood, W: Array, caution: float) -> None:
         self._data = data
         self._cells = derivatives(data.family, data.scores(W), data.Y, data.dispersion)
+        if caution and data.family.n_states:
+            self._cells = self._cells.stiffened(caution)
         self._curvature = data.weighted(self._cells.curvature)
         self.value = _column_sums(data.weighted(self._cells.loss[..., None])[..., 0])
 

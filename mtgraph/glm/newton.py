@@ -7,6 +7,7 @@ The data is seen only through `Expansion`, whose quantities all add over blocks 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +15,10 @@ import numpy as np
 from mtgraph.glm.families import Family
 from mtgraph.rows import Array
 
+# A rare label's first Newton steps overshoot by far, unless its few positive rows are given more
+# curvature than they have.
+CAUTION = (1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 64)
+STRAGGLERS = 0.2  # the share of responses for which conjugate gradients do not wait
 MAX_HALVINGS = 30
 MAX_CONJUGATE_STEPS = 200
 
@@ -40,9 +45,11 @@ class Objective(Protocol):
     @property
     def family(self) -> Family: ...
 
-    def at(self, W: Array) -> Expansion: ...
+    def at(self, W: Array, caution: float = 0.0) -> Expansion:
+        """With `caution`, the Hessian overstates the curvature of badly predicted cells."""
 
-    def take(self, responses: Array) -> "Objective": ...
+    def take(self, responses: Array) -> "Objective":
+        """The losses of some of the responses."""
 
 
 @dataclass(frozen=True)
@@ -86,17 +93,17 @@ def minimise(
 
     A response stops after a step that was expected to gain under `tolerance` times its loss.
     """
-    result, W = start.copy(), start
+    family, result, W = objective.family, start.copy(), start
     active = np.arange(W.shape[1])
     running = np.ones(len(active), bool)
     damping = np.full(len(active), 0.0 if shrinkage.lasso is None else 0.1, W.dtype)
-    here = objective.at(W)
+    cautions = iter(() if W[1:].any() else CAUTION)
+    here = objective.at(W, next(cautions, 0))
     value = here.value + shrinkage.value(W)
     for _ in range(max_iter):
-        gradient, free = shrinkage.steepest(W, _tied(objective.family, here.gradient()))
+        gradient, free = shrinkage.steepest(W, _tied(family, here.gradient()))
         model = replace(shrinkage, free=free & running[:, None])
-        step = _newton_step(objective.family, here, gradient, model, damping, value, tolerance)
-        gain = -_dot(gradient, step) / 2
+        step, gain = _newton_step(family, here, gradient, model, damping, value, tolerance)
         last = running & ~(gain > tolerance * value)
         result[:, active[last]] = shrinkage.move(W, step, gradient)[:, last]
         running &= ~last
@@ -108,7 +115,8 @@ def minimise(
             W, step, gradient = (a.take(keep, axis=1) for a in (W, step, gradient))
             active, running, value, damping = (a[keep] for a in (active, running, value, damping))
         step *= running[:, None]
-        W, here, lower, length = _line_search(objective, shrinkage, W, step, gradient, value)
+        expand = partial(objective.at, caution=next(cautions, 0))
+        W, here, lower, length = _line_search(expand, shrinkage, W, step, gradient, value)
         result[:, active[running]] = W[:, running]
         running &= lower < value  # otherwise rounding hides what is left to gain
         damping = np.where(length == 1, damping / 4, damping * 4 / np.maximum(length, 0.1))
@@ -117,14 +125,19 @@ def minimise(
 
 
 def _line_search(
-    objective: Objective, shrinkage: Shrinkage, W: Array, step: Array, gradient: Array, value: Array
+    expand: Callable[[Array], Expansion],
+    shrinkage: Shrinkage,
+    W: Array,
+    step: Array,
+    gradient: Array,
+    value: Array,
 ) -> tuple[Array, Expansion, Array, Array]:
     """Halve each step until it gains: the new parameters, expansion and value, and the lengths."""
     length = np.ones(W.shape[1], W.dtype)
     rounding = 8 * np.finfo(W.dtype).eps * np.abs(value)
     for halvings in range(MAX_HALVINGS + 1):
         moved = shrinkage.move(W, step * length[:, None], gradient)
-        there = objective.at(moved)
+        there = expand(moved)
         lower = there.value + shrinkage.value(moved)
         promised = np.minimum(_dot(gradient, moved - W), 0)
         failed = ~(lower <= value + 0.01 * promised + rounding) & (length > 0)
@@ -142,8 +155,8 @@ def _newton_step(
     damping: Array,
     value: Array,
     tolerance: float,
-) -> Array:
-    """Solve for the step by conjugate gradients, more exactly as the optimum comes nearer."""
+) -> tuple[Array, Array]:
+    """The step, by conjugate gradients that are more exact near the optimum, and its (T,) gain."""
     moments = here.moments()
     ridge = shrinkage.ridge
     if shrinkage.lasso is not None:  # the Hessian alone may be singular
@@ -154,6 +167,7 @@ def _newton_step(
     size = _dot(residual, direction)
     forcing = np.clip(np.sqrt(size / value), 1e-3, 0.1)
     goal = np.maximum(size * forcing, 0.01 * tolerance * value)
+    stragglers = int(STRAGGLERS * np.count_nonzero(size > goal))
     for _ in range(MAX_CONJUGATE_STEPS):
         product = _tied(family, here.hessian_product(direction))
         product += ridge * direction
@@ -162,12 +176,12 @@ def _newton_step(
         residual -= length * product
         preconditioned = precondition(residual)
         size, previous = _dot(residual, preconditioned), size
-        if not (size > goal).any():
+        if np.count_nonzero(size > goal) <= stragglers:
             break
         size[size < 1e-4 * goal] = 0  # going on would only amplify rounding
         direction *= _ratio(size, previous)
         direction += preconditioned
-    return step
+    return step, np.where(size > goal, 10 * size, 0) - _dot(gradient, step) / 2
 
 
 def _preconditioner(

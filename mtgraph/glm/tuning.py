@@ -9,7 +9,7 @@ from mtgraph.glm.batch import Batch, map_batches
 from mtgraph.glm.design import Basis
 from mtgraph.glm.fitting import precision
 from mtgraph.glm.problem import Penalty, Problem
-from mtgraph.rows import Array, map_threads
+from mtgraph.rows import Array, dense, map_threads
 
 STEP = 0.5  # between the penalties that are tried, in decades
 MAX_STEPS = 16
@@ -66,7 +66,7 @@ class _Trials:
         self, problem: Problem, held_out: Array, groups: Array, l1_ratio: float, n_jobs: int | None
     ) -> None:
         self.groups, self.l1_ratio, self.n_jobs = groups, l1_ratio, n_jobs
-        self.units = _units(problem) ** l1_ratio
+        self.units = _units(problem) ** l1_ratio if l1_ratio else 1.0
         responses, folds = _sample(problem, groups, len(held_out))
 
         def prepare(basis: Basis, rows: Array, members: Array) -> tuple[Batch, Array, Array]:
@@ -125,6 +125,12 @@ def _sample(problem: Problem, groups: Array, n_folds: int) -> tuple[Array, Array
 def _units(problem: Problem) -> Array:
     """The spread of each Gaussian response, by which an L1 penalty must scale; 1 for others."""
     units = np.ones(problem.n_responses)
+    for response, family in enumerate(problem.families):
+        if family.link == "identity":
+            y = dense(problem.Y[:, [response]])[:, 0].astype(float)
+            weights = ~np.isnan(y) * (1.0 if problem.weights is None else problem.weights.mean(1))
+            if weights.any():
+                units[response] = np.cov(np.nan_to_num(y), aweights=weights, ddof=0) ** 0.5 or 1
     return units
 
 
