@@ -14,7 +14,7 @@ from scipy import sparse
 from mtgraph.io.arff_syntax import Arff, Attribute, parse_arff
 from mtgraph.io.cells import TEXT, truth_values
 from mtgraph.io.clus import read_hierarchy
-from mtgraph.io.data import Data, Layout, Targets, find_columns, match_names, pick_targets
+from mtgraph.io.data import Data, Layout, Targets, find_columns, match_names, pick_targets, without
 from mtgraph.io.files import check_shape
 from mtgraph.io.grid import names_rows
 from mtgraph.io.labels import closed_upwards
@@ -74,7 +74,7 @@ def _find_targets(
     if isinstance(targets, nx.DiGraph):
         labels = [name for name in names if name in targets]
         if like is None and len(labels) < len(targets):
-            stray = next(label for label in targets if label not in set(labels))
+            stray = without(targets, labels)[0]
             raise ValueError(f"it has no attribute {stray!r}, which the XML file lists as a label.")
         return labels
     if targets is not None:

@@ -3,7 +3,7 @@
 import difflib
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -96,8 +96,7 @@ def folded(name: Any) -> str:
 
 def match_names(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
     """For each wanted name that has one, its column: the same name, or the only one like it."""
-    exact, asked = set(names), set(wanted)
-    spare = [name for name in names if name not in asked]
+    exact, spare = set(names), without(names, wanted)
     counts = Counter(map(folded, spare))
     alike = {folded(name): name for name in spare if counts[folded(name)] == 1}
     found = {name: name if name in exact else alike.pop(folded(name), None) for name in wanted}
@@ -125,6 +124,11 @@ def pick_targets(targets: Targets, names: Sequence[str]) -> list[str]:
     if abs(count) > len(names):
         raise ValueError(f"{abs(count)} targets are asked for, but it has {len(names)} columns.")
     return list(names[:count] if count >= 0 else names[count:])
+
+
+def without(names: Iterable[str], unwanted: Iterable[str]) -> list[str]:
+    excluded = set(unwanted)
+    return [name for name in names if name not in excluded]
 
 
 def repeated(names: Sequence[Any]) -> list[Any]:

@@ -94,6 +94,8 @@ def _read_obo(text: str) -> nx.DiGraph:
         ontology = obonet.read_obo(io.StringIO("ontology: unnamed\n" + stanzas))
     except KeyError:
         raise ValueError("a [Term] has no id.") from None
+    except ValueError as error:
+        raise ValueError(f"it is not valid OBO ({' '.join(str(error).split())}).") from None
     if not ontology:
         raise ValueError("it has no [Term].")
     graph = nx.DiGraph()

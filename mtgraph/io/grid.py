@@ -15,16 +15,18 @@ from mtgraph.tables import some
 ROWS = pa.large_list(TEXT)
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?id)|.*[a-z](ID|Id)")
 _ROW_NOUNS = {"site", "sample", "plot", "station", "subject", "patient", "name", "row", "index"}
-_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
+_TOTALS = {"total", "totals", "grand total", "sum"}
+_MEANS = {"mean", "average"}
 
 
 @dataclass(frozen=True)
 class Table:
-    """Columns by name, "" being the row names, and the line of the file that each row is on."""
+    """Columns by name, and the line of the file that each row is on."""
 
     columns: dict[str, pa.Array]
     lines: np.ndarray
     has_header: bool = True
+    row_names: tuple[str, ...] = ("",)  # columns that the file itself marks as ids
     is_typed: bool = False  # the file states its types, so its text is text
 
 
@@ -133,10 +135,8 @@ def _is_header(first: list[str], grid: _Grid, top: int) -> bool:
         names_rows(first[j]) or (cells and _are_values(cells).all()) for j, cells in below.items()
     ):
         return True
-    if not first[0] and len(named) == len(set(named)) == len(first) - 1:
-        row_names = grid.sample(top, 0)
-        if not repeated(row_names) and (_counts_up(row_names) or not _are_values(row_names).any()):
-            return True
+    if not first[0] and not repeated(first) and _are_row_names(grid.sample(top, 0)):
+        return True
     if any(first[j] in cells for j, cells in below.items()):
         return False
     if not below and not (len(named) > 2 and _counts_up(named)):
@@ -145,6 +145,11 @@ def _is_header(first: list[str], grid: _Grid, top: int) -> bool:
         f"line {grid.lines[top]} ({some(first, 4)}) may be a header or a row of data. "
         "Pass header=True or header=False."
     )
+
+
+def _are_row_names(cells: list[str]) -> bool:
+    are_row_numbers = len(cells) > 1 and cells[0] in ("0", "1") and _counts_up(cells)
+    return are_row_numbers or not (repeated(cells) or _are_values(cells).any())
 
 
 def _counts_up(cells: list[str]) -> bool:
@@ -172,6 +177,8 @@ def _named(names: list[str], columns: list[pa.Array], line: int) -> dict[str, pa
 def _refuse_summary_row(table: Table) -> None:
     cells = next(iter(table.columns.values()))
     last = cells[-1].as_py()
-    is_summary = folded(last).rstrip(":") in _SUMMARIES and len(table.columns) > 1
+    word = folded(last).rstrip(":")
+    # "average" may be a grade, unless it closes a list of names.
+    is_summary = word in _TOTALS or (word in _MEANS and len(cells.unique()) == len(cells) > 5)
     if is_summary and 0 < pc.index(cells, last).as_py() == len(cells) - 1:
         raise ValueError(f"line {table.lines[-1]} ({last!r}) sums up the other rows. Remove it.")

@@ -12,7 +12,7 @@ from mtgraph.tables import some
 
 
 def read_parquet(content: bytes) -> Table:
-    """The table in a Parquet file, with its types; an unnamed pandas index is its row names."""
+    """The table in a Parquet file, with its types; a pandas index gives its row names."""
     try:
         file = pq.ParquetFile(pa.BufferReader(content))
         _check_size(file.metadata, len(content))
@@ -25,7 +25,9 @@ def read_parquet(content: bytes) -> Table:
         raise ValueError("it has no rows.")
     names = ["" if name == "__index_level_0__" else name for name in table.column_names]
     columns = dict(zip(names, map(_plain, table.columns), strict=True))
-    return Table(columns, np.arange(1, table.num_rows + 1), is_typed=True)
+    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    row_names = ("", *(name for name in index if isinstance(name, str)))
+    return Table(columns, np.arange(1, table.num_rows + 1), row_names=row_names, is_typed=True)
 
 
 def _check_size(metadata: pq.FileMetaData, n_bytes: int) -> None:

@@ -23,7 +23,7 @@ _EXCEL = (".xlsx", ".xlsm", ".xls")
 _PARQUET = (".parquet", ".pq")
 _DELIMITED = (".csv", ".tsv", ".tab")
 _LIBSVM = (".svm", ".libsvm", ".svmlight")
-_SECOND_FILES = (*_EXCEL, *_PARQUET, *_DELIMITED, ".txt", ".xml")
+_TABLES = (*_EXCEL, *_PARQUET, *_DELIMITED)
 
 
 def read(
@@ -115,11 +115,12 @@ def _check_arguments(options: Options, targets: Any, like: Layout | None) -> Non
 
 
 def _second_file(targets: Any) -> Path | None:
-    is_file_name = isinstance(targets, str) and (
-        format_suffix(Path(targets or "-")) in _SECOND_FILES
-        or (os.sep in targets and os.path.isfile(targets))
-    )
-    return Path(targets).expanduser() if is_file_name or isinstance(targets, os.PathLike) else None
+    """`targets` as a path, unless it names columns."""
+    if not isinstance(targets, str | os.PathLike):
+        return None
+    path = Path(targets)
+    is_file = not isinstance(targets, str) or format_suffix(path) in (*_TABLES, ".txt", ".xml")
+    return path.expanduser() if is_file or (path.suffix and os.path.isfile(path)) else None
 
 
 def _read_file(path: Path, targets: Any, options: Options, like: Layout | None) -> Data:
@@ -127,21 +128,18 @@ def _read_file(path: Path, targets: Any, options: Options, like: Layout | None) 
     if suffix == ".arff" and targets is None and (beside := mulan.find_label_file(path)):
         targets = mulan.read_labels(beside)
     with errors_naming(path):
-        text = None if suffix in (*_EXCEL, *_PARQUET) else read_text(path, options.encoding)
-        if text is not None and suffix == ".arff":
-            return read_arff(text, targets, options.id_column, like)
-        if text is not None and (
-            suffix in _LIBSVM or (suffix not in _DELIMITED and looks_like_libsvm(text))
-        ):
+        if suffix == ".arff":
+            return read_arff(read_text(path, options.encoding), targets, options.id_column, like)
+        text = None if suffix in _TABLES else read_text(path, options.encoding)
+        if text is not None and (suffix in _LIBSVM or looks_like_libsvm(text)):
             if targets:
                 raise ValueError("a LIBSVM file marks its own labels. Leave targets= out.")
             return read_libsvm(text, like)
         if like is None:
             return to_data(_read_table(path, text, options), targets, options)
-        if like.numbered:
-            raise ValueError("the training file was in LIBSVM's format, so this one must be too.")
-        header = not like.unnamed if options.header is None else options.header
-        return to_data_like(_read_table(path, text, replace(options, header=header)), like, options)
+        if options.header is None:
+            options = replace(options, header=not like.unnamed)
+        return to_data_like(_read_table(path, text, options), like, options)
 
 
 def _read_table(path: Path, text: str | None, options: Options) -> Table:
@@ -163,11 +161,10 @@ def _read_pair(path: Path, second: Path, options: Options, like: Layout | None) 
     features = _read_file(path, 0, options, like)
     with errors_naming(second):
         table = _read_table(second, None, options)
-        is_shared = match_names(
-            [features.layout.id_column or ""], list(filter(None, table.columns))
-        )
-        own_id: Any = False if options.id_column is False else None
-        id_column = features.layout.id_column if is_shared else own_id
+        name = features.layout.id_column
+        id_column: Any = False if options.id_column is False else None
+        if name and match_names([name], list(table.columns)):
+            id_column = name
         targets = targets_to_data(table, replace(options, id_column=id_column))
     if (name := targets.layout.id_column) and match_names([name], features.layout.features):
         features = _read_file(path, 0, replace(options, id_column=name), like)

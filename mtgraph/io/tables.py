@@ -10,7 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mtgraph.io import cells, labels
-from mtgraph.io.data import Data, Layout, Targets, find_columns, folded, match_names, pick_targets
+from mtgraph.io.data import (
+    Data,
+    Layout,
+    Targets,
+    find_columns,
+    folded,
+    match_names,
+    pick_targets,
+    without,
+)
 from mtgraph.io.grid import Table, names_rows
 
 _FEWEST_UNNAMED_IDS = 10  # among fewer rows, a category may well have no repeats
@@ -35,15 +44,14 @@ def to_data(table: Table, targets: Targets, options: Options) -> Data:
     """Split a table into X and Y."""
     names = list(table.columns)
     by_name = [] if isinstance(targets, int) else pick_targets(targets, names)
-    ids = _find_ids(table, options, [name for name in names if name not in by_name])
-    chosen = by_name or pick_targets(targets, [name for name in names if name not in ids])
+    ids = _find_ids(table, options, without(names, by_name))
+    chosen = by_name or pick_targets(targets, without(names, ids))
     if not table.has_header:
         table, chosen = _rename_targets(table, chosen)
-    taken = {*ids, *chosen}
     layout = Layout(
-        features=tuple(name for name in table.columns if name not in taken),
+        features=tuple(without(table.columns, [*ids, *chosen])),
         targets=tuple(chosen),
-        text=tuple(match_names(options.text, names).values()),
+        text=tuple(match_names(options.text, list(table.columns)).values()),
         id_column=next(iter(ids), None),
         unnamed=() if table.has_header else tuple(table.columns),
     )
@@ -66,8 +74,7 @@ def to_data_like(table: Table, like: Layout, options: Options) -> Data:
     found = dict(zip(like.features, find_columns(like.features, names), strict=True))
     found |= match_names(wanted if id_column is None else [*wanted, id_column], names)
     if id_column not in found and options.id_column is not False:
-        spare = [name for name in names if name not in set(found.values())]
-        id_column = next(iter(_find_ids(table, options, spare)), None)
+        id_column = next(iter(_find_ids(table, options, without(names, found.values()))), None)
         found |= {} if id_column is None else {id_column: id_column}
     columns = {name: table.columns[column] for name, column in found.items()}
     if like.label_column in columns and columns[like.label_column].type == cells.TEXT:
@@ -91,7 +98,7 @@ def _rename_targets(table: Table, chosen: list[str]) -> tuple[Table, list[str]]:
 def _rename_by_position(table: Table, like: Layout) -> Table:
     if not like.unnamed:
         raise ValueError(f"line {table.lines[0]} should be a header that names the columns.")
-    without_targets = [name for name in like.unnamed if name in {*like.features, like.id_column}]
+    without_targets = without(like.unnamed, [like.label_column or "", *like.targets])
     for names in (like.unnamed, without_targets, like.features):
         if len(names) == len(table.columns):
             return replace(table, columns=dict(zip(names, table.columns.values(), strict=True)))
@@ -103,19 +110,21 @@ def _rename_by_position(table: Table, like: Layout) -> Table:
 
 def _find_ids(table: Table, options: Options, candidates: list[str]) -> list[str]:
     """Every column that identifies the rows, the most telling first."""
-    row_names = [name for name in candidates if name == ""]
+    row_names = [name for name in candidates if name in table.row_names]
     if options.id_column is False:
         return row_names
     if options.id_column is not None:
         return list(dict.fromkeys([*find_columns([options.id_column], candidates), *row_names]))
-    ids = [name for name in candidates if name not in options.text and name and _is_id(table, name)]
-    return ids + row_names
+    others = without(candidates, [*row_names, *options.text])
+    return [name for name in others if _is_id(table, name)] + row_names
 
 
 def _is_id(table: Table, name: str) -> bool:
     is_first = name == next(iter(table.columns))
-    if folded(name) == "id" or not (is_first or names_rows(name)):
-        return folded(name) == "id"
+    if folded(name) == "id":
+        return True
+    if not (is_first or names_rows(name)):
+        return False
     column = table.columns[name]
     if column.type != cells.TEXT and not pa.types.is_integer(column.type):
         return False
@@ -139,8 +148,7 @@ def _with_label_column(layout: Layout, table: Table, options: Options) -> Layout
         return layout
     column, tags, paths = table.columns[layout.targets[0]], options.tags or None, options.paths
     if not _holds_lists(column):
-        is_text = column.type == cells.TEXT and not cells.is_number(column).all()
-        if not (is_asked or (is_text and _has_words(column))):
+        if not (is_asked or (column.type == cells.TEXT and _has_words(column))):
             return layout
         tags, paths = labels.find_marks(column.cast(cells.TEXT), tags, paths)
         if not (tags or paths):

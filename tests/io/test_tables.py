@@ -135,6 +135,10 @@ def test_no_header(write, content):
     assert data.Y.to_dict("list") == {"y0": [1, 0]}
 
 
+def test_a_gap_in_the_first_cell_does_not_make_a_header(write):
+    assert len(mt.read(write(",1,2\n3,4,1\n")).X) == 2
+
+
 def test_a_header_of_numbers(write):
     path = write("0,1,2\n0.5,3,1\n")
     with pytest.raises(ValueError, match=r"line 1.*header=True"):
@@ -231,6 +235,8 @@ def test_parquet(tmp_path):
     path = tmp_path / "data.parquet"
     X.join(Y).to_parquet(path)
     assert_clean(mt.read(path, TARGETS))
+    X.rename_axis("anything").to_parquet(path)
+    assert list(mt.read(path).X.index) == list(SITES)
     pd.DataFrame({"code": ["01", "02"], "tags": [["a", "b"], []]}, ["p", "q"]).to_parquet(path)
     data = mt.read(path, "tags")
     assert data.X["code"].to_dict() == {"p": "01", "q": "02"}
