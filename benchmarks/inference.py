@@ -17,6 +17,8 @@ N_ROWS = 20_000
 
 
 def figures():
+    warm = distribution(*problem(nx.path_graph(3), 1))
+    warm.marginals(), warm.mode(), warm.decode("f1")  # compile the kernels
     yield from against_pyagrum()
     yield from against_crfsuite()
     yield from relative_costs()

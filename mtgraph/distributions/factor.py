@@ -215,14 +215,18 @@ class FactorDistribution(DiscreteDistribution):
     def _log_probs(self, outcomes: Array) -> Array:
         return np.minimum(super()._log_probs(outcomes), 0.0)  # an estimated log Z may fall short
 
-    def _entropy(self) -> Array:
+    def _exact_or_sampled_entropy(self) -> Array:
+        if not self._exact:
+            size = int(np.clip(2**21 // (len(self.graph.scopes) + 1), 64, 1000))
+            return self._by_scenario_rows(
+                lambda p: -p._log_probs(p._sample(size, p._noise)).mean(axis=1)
+            )
+
         def entropy(rows: slice) -> Array:
             scores = self._take(rows)._scores()
             log_z, *marginals = self.engine.beliefs(*scores)
-            means = (
-                np.vecdot(p, finite_or_zero(s)) for p, s in zip(marginals, scores, strict=True)
-            )
-            return np.maximum(log_z - sum(means), 0.0)
+            pairs = zip(marginals, scores, strict=True)
+            return np.maximum(log_z - sum(np.vecdot(p, finite_or_zero(s)) for p, s in pairs), 0.0)
 
         return map_blocks(entropy, len(self), self.graph.n_table // 16)
 
@@ -232,6 +236,9 @@ class FactorDistribution(DiscreteDistribution):
         return super()._count_probabilities()
 
     # These are summed where inference is exact, and sampled where it is not.
+
+    def _entropy(self) -> Array:
+        return self._by_exactness(FactorDistribution._exact_or_sampled_entropy)
 
     def _joint(self, columns: list[int]) -> Array:
         return self._by_exactness(DiscreteDistribution._joint, columns)

@@ -1,6 +1,7 @@
 """Exact inference: bucket elimination, compiled once into a list of table operations."""
 
 import math
+import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,10 +14,11 @@ from mtgraph.inference.junction_kernels import ADD, COPY, ELIMINATE
 from mtgraph.rows import BLOCK_CELLS, Array
 
 _VECTOR_LANES = 32
-_MAX_LANES = 256
+_MAX_LANES = 128
 _ROUNDING = 1e-16
-_CACHED_CELLS = 2**16
+_CACHED_CELLS = 2**20
 _MAX_WORK_CELLS = 2**23  # unless a single row needs more
+_this_thread = threading.local()
 
 
 class JunctionTree:
@@ -99,9 +101,11 @@ class JunctionTree:
         """Each group of rows that fills the lanes, with the workspace after its upward pass."""
         unary, tables = self.graph.kernel_inputs(unary, tables)
         lanes = max(min(self._lanes, len(unary)), 1)
-        work, places = _aligned(self.n_cells, lanes), np.empty(self._largest, np.uint32)
+        work, places = _workspace(self.n_cells, lanes), np.empty(self._largest, np.uint32)
         for start in range(0, len(unary), lanes):
-            kernels.load(unary, tables, start, work)
+            kernels.load(unary, start, work, 0)
+            kernels.load(tables, start, work, self.graph.n_unary)
+            work[self._root] = 0
             kernels.collect(self._steps, self._axes, places, work, best)
             yield slice(start, min(start + lanes, len(unary))), work, places
 
@@ -123,11 +127,16 @@ class JunctionTree:
         return codes
 
 
-def _aligned(lines: int, lanes: int) -> Array:
-    """A workspace that starts on a cache line, so that no vector straddles two."""
-    memory = np.empty(lines * lanes + 8)
-    skip = -memory.ctypes.data % 64 // 8 if lanes >= _VECTOR_LANES else 0
-    return memory[skip : skip + lines * lanes].reshape(lines, lanes)
+def _workspace(lines: int, lanes: int) -> Array:
+    """Memory that starts on a cache line. A thread reuses its own: fresh pages are slow."""
+    size = lines * lanes
+    memory = getattr(_this_thread, "memory", np.empty(0))
+    if len(memory) < size:
+        memory = np.empty(size + 8)
+        memory = memory[-memory.ctypes.data % 64 // 8 :]
+        if size <= _MAX_WORK_CELLS:
+            _this_thread.memory = memory
+    return memory[:size].reshape(lines, lanes)
 
 
 class _Table(NamedTuple):

@@ -19,19 +19,26 @@ from mtgraph.rows import Array
 # entries at `operand`; its axes are (other target, stride in the table).
 COPY, ADD, ELIMINATE = range(3)
 
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
-_ATANH_SERIES = tuple(1 / k for k in range(29, 0, -2))
+# Series come four terms at a time, highest first: a short chain of dependent steps is faster.
+_EXP_SERIES = tuple(tuple(1 / math.factorial(k + j) for j in range(4)) for k in (12, 8, 4, 0))
+_ATANH_SERIES = tuple(tuple(1 / (2 * (k + j) + 1) for j in range(4)) for k in (12, 8, 4, 0))
 _LN_2 = math.log(2)
+_TILE = 32  # lines transposed at a time, so that they stay in the cache
+
+
+@kernel
+def _series(coefficients: tuple[tuple[float, ...], ...], x: float) -> float:
+    total, square = 0.0, x * x
+    for a, b, c, d in coefficients:
+        total = total * (square * square) + ((a + b * x) + (c + d * x) * square)
+    return total
 
 
 @kernel
 def _exp(x: float) -> float:
     """exp(x) for x <= 0, and 0 for NaN. Unlike the C library's, it vectorises."""
     power = np.floor(x * (1 / _LN_2) + 0.5)
-    rest = x - power * _LN_2
-    series = 0.0
-    for coefficient in _EXP_SERIES:
-        series = series * rest + coefficient
+    series = _series(_EXP_SERIES, x - power * _LN_2)
     exponent_bits = np.float64(power + (2.0**52 + 1023)).view(np.int64) << 52
     return series * np.int64(exponent_bits).view(np.float64) if x > -708 else 0.0
 
@@ -40,10 +47,7 @@ def _exp(x: float) -> float:
 def _log1p(x: float) -> float:
     """log(1 + x) for x in [0, 1], likewise."""
     ratio = x / (2 + x)
-    series = 0.0
-    for coefficient in _ATANH_SERIES:
-        series = series * (ratio * ratio) + coefficient
-    return 2 * ratio * series
+    return 2 * ratio * _series(_ATANH_SERIES, ratio * ratio)
 
 
 @kernel
@@ -96,22 +100,23 @@ def _reduce(work: Array, first: int, states: int, stride: int, message: int, bes
 
 
 @kernel
-def load(unary: Array, tables: Array, start: int, work: Array) -> None:
-    """Give each lane a row's scores, and zero the line after them, where log Z gathers."""
-    n_unary, lanes = unary.shape[1], work.shape[1]
-    for lane in range(lanes):
-        row = min(start + lane, len(unary) - 1)
-        for entry in range(n_unary):
-            work[entry, lane] = unary[row, entry]
-        work[n_unary + tables.shape[1], lane] = 0.0
-        if len(tables) > 1:
-            for entry in range(tables.shape[1]):
-                work[n_unary + entry, lane] = tables[row, entry]
-    if len(tables) == 1:
-        for entry in range(tables.shape[1]):
-            shared = tables[0, entry]
-            for lane in range(lanes):
-                work[n_unary + entry, lane] = shared
+def load(scores: Array, start: int, work: Array, first: int) -> None:
+    """Copy the rows of `scores` from `start` on into the lanes of the lines from `first` on.
+
+    The last row fills any lanes that are left, so a single row is shared by all.
+    """
+    lines, (n, size) = work[first:], scores.shape
+    if n == 1:
+        for entry in range(size):
+            shared = scores[0, entry]
+            for lane in range(work.shape[1]):
+                lines[entry, lane] = shared
+        return
+    for tile in range(0, size, _TILE):
+        for lane in range(work.shape[1]):
+            row = min(start + lane, n - 1)
+            for entry in range(np.uintp(tile), np.uintp(min(tile + _TILE, size))):
+                lines[entry, lane] = scores[row, entry]
 
 
 @kernel
@@ -172,9 +177,11 @@ def distribute(steps: Array, axes: Array, places: Array, work: Array, root: int)
 @kernel
 def unload(work: Array, first: int, start: int, result: Array) -> None:
     """Copy lines from `first` on into the rows of `result` from `start` on."""
-    for lane in range(min(work.shape[1], len(result) - start)):
-        for entry in range(result.shape[1]):
-            result[start + lane, entry] = work[first + entry, lane]
+    lines, (n, size) = work[first:], result.shape
+    for tile in range(0, size, _TILE):
+        for lane in range(min(work.shape[1], n - start)):
+            for entry in range(np.uintp(tile), np.uintp(min(tile + _TILE, size))):
+                result[start + lane, entry] = lines[entry, lane]
 
 
 @kernel

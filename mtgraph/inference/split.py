@@ -62,6 +62,24 @@ class SplitProduct(JunctionTree):
         j = np.argmax(shared[i] + right.T, axis=1)
         return np.hstack([self._left.codes[i], self._right.codes[j]]), np.ones(len(unary), bool)
 
+    def count_probabilities(self, unary: Array, tables: Array) -> Array:
+        if not _is_shared(tables):
+            return super().count_probabilities(unary, tables)
+        left, shared, right = self._scores(unary, tables)
+        for scores, axis in (left, 0), (shared, None), (right, 0):
+            _exponentiate(scores, axis)
+        left_sizes, right_sizes = self._left.codes.sum(axis=1), self._right.codes.sum(axis=1)
+        by_size = np.eye(right_sizes.max() + 1)[right_sizes]
+        counts = np.zeros((len(unary), self.graph.n_targets + 1))
+        for size in range(left_sizes.max() + 1):
+            mass = right * (shared[left_sizes == size].T @ left[left_sizes == size])
+            counts[:, size : size + by_size.shape[1]] += mass.T @ by_size
+        total = counts.sum(axis=1)
+        counts /= np.maximum(total, _SMALLEST_SUM)[:, None]
+        if (lost := total < _SMALLEST_SUM).any():
+            counts[lost] = super().count_probabilities(unary[lost], tables)
+        return counts
+
     def _scores(self, unary: Array, tables: Array) -> tuple[Array, Array, Array]:
         """The logs of left (I, n), shared (I, J) and right (J, n)."""
         unary, size = self.graph.kernel_inputs(unary, tables)[0], self.graph.n_unary

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 from mtgraph.inference import FactorGraph, engine_for
 from mtgraph.inference.split import SplitProduct
-from tests.inference.oracle import Enumeration, complete
+from tests.inference.oracle import Enumeration, complete, pairwise
 
 
 @pytest.mark.parametrize("scale", [1, 30, 1000])
@@ -23,3 +23,12 @@ def test_the_shortcut_equals_enumeration(scale):
     assert_allclose(engine.marginals(unary, tables)[1], truth.unary, atol=1e-9)
     codes = engine.mode(unary, tables)[0]
     assert_allclose(graph.score(unary, tables, codes), truth.scores.max(axis=1))
+
+
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_counts_equal_enumeration(scale):
+    graph, unary, tables = pairwise(11, complete(11), 9, np.random.default_rng(0))
+    scores = scale * unary, scale * tables
+    truth = Enumeration(graph, *scores)
+    expected = truth.probabilities @ np.eye(12)[truth.outcomes.sum(axis=1)]
+    assert_allclose(engine_for(graph).count_probabilities(*scores), expected, atol=1e-10)
