@@ -1,0 +1,106 @@
+"""Tabulate how the targets depend on each other, with and without x."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, ndtri
+
+from mtgraph.features import fit_encoder
+from mtgraph.graphs import edge_columns
+from mtgraph.rows import Array, check_weights
+from mtgraph.structure.residuals import Regressions, Residuals, pair_sums
+from mtgraph.tables import with_rows
+from mtgraph.targets import TargetSpace, read_targets
+
+N_FOLDS = 5
+CONFIDENCE = 0.95
+
+
+def dependence(
+    X: Any, Y: Any, family: Any = None, sample_weight: Any = None, graph: Any = None
+) -> pd.DataFrame:
+    """Each pair's correlation, beside the correlation that remains once x is accounted for.
+
+    Only the second kind is a reason for an edge. It is the correlation of the held-out residuals of
+    one GLM a target, so an effect of x that a GLM cannot fit also shows up in it.
+
+    Parameters
+    ----------
+    X, Y, family
+        As in a model's `fit`. A pair is judged on the rows that observe both.
+    sample_weight : (n,)
+        Sampling weights: their scale does not matter.
+    graph : networkx graph, optional
+        Test only the pairs that it joins.
+
+    Returns
+    -------
+    frame
+        A row for each pair of `source` and `target`, surest conditional dependence first. A
+        multi-state target appears by state, as ``size=XL``. ``marginal`` and ``conditional`` each
+        come with a 95% interval (``_low``, ``_high``) and a p-value (``_p``), adjusted for the
+        false discovery rate by Benjamini and Hochberg's method. A constant target has NaN.
+
+    Examples
+    --------
+    >>> import mtgraph as mt
+    >>> table = mt.dependence(*mt.datasets.election_survey())
+    >>> table.loc[0, ["source", "target"]].tolist()
+    ['republican', 'votes_dole']
+    """
+    targets = read_targets(Y, family)
+    space, n_rows = targets.space, targets.codes.shape[0]
+    weights = check_weights(sample_weight, n_rows)
+    a, b = _pairs(space, graph)
+    _, features = fit_encoder(
+        with_rows(X, n_rows), targets.codes, weights, standardize=True, features=None, seed=0
+    )
+    codes, weights = targets.codes[weights > 0], weights[weights > 0]
+    weights = weights * weights.sum() / (weights @ weights)  # they add up to the effective size
+    folds = np.random.default_rng(0).permutation(len(weights)) % N_FOLDS
+    held_out = 1.0 * (folds == np.unique(folds)[:, None])
+
+    table = {"source": space.marginal_names[a], "target": space.marginal_names[b]}
+    for name, inputs in ("marginal", np.empty((len(weights), 0))), ("conditional", features):
+        regressions = Regressions(inputs, codes, space, weights, None, held_out)
+        residuals = regressions.residuals(held_out=name == "conditional")
+        value, low, high, z = (part[a, b] for part in _correlations(residuals, weights))
+        table |= {name: value, f"{name}_low": low, f"{name}_high": high, f"{name}_p": _adjusted(z)}
+    return pd.DataFrame(table).iloc[np.argsort(-np.abs(z), kind="stable")].reset_index(drop=True)
+
+
+def _pairs(space: TargetSpace, graph: Any) -> tuple[Array, ...]:
+    """The two columns of each pair."""
+    joined = np.triu(np.full((space.n_targets,) * 2, graph is None), 1)
+    if graph is not None:
+        joined[tuple(edge_columns(graph, space.names, directed=False).T)] = True
+    owners = space.marginal_columns[0]
+    return np.nonzero(joined[np.ix_(owners, owners)])
+
+
+def _correlations(residuals: Residuals, weights: Array) -> tuple[Array, Array, Array, Array]:
+    """(K, K) each: the correlation, the ends of its interval, and the z-score of independence."""
+    values, observed, expected = residuals.values, residuals.observed, residuals.variances
+    squares, twice = values**2, weights**2
+    with np.errstate(divide="ignore", invalid="ignore"):
+        own = pair_sums(squares, observed, weights)
+        scale = np.sqrt(own * own.T)
+        r = (pair_sums(values, values, weights) / scale).clip(-1 + 1e-12, 1 - 1e-12)
+        both = pair_sums(squares, squares, twice) / scale**2
+        skew = pair_sums(squares * values, values, twice) / (own * scale)
+        tails = pair_sums(squares**2, observed, twice) / own**2
+        sandwich = both * (1 + r**2 / 2) - r * (skew + skew.T) + r**2 * (tails + tails.T) / 4
+        # Rare labels that never meet show almost no variance, so the expected one is a floor.
+        floor = pair_sums(expected, expected, twice) / scale**2
+        reach = ndtri(0.5 + CONFIDENCE / 2) * np.sqrt(np.maximum(sandwich / (1 - r**2) ** 2, floor))
+        low, high = np.tanh(np.arctanh(r) - reach), np.tanh(np.arctanh(r) + reach)
+        return r, low, high, r / np.sqrt(np.maximum(both, floor))
+
+
+def _adjusted(z: Array) -> Array:
+    from statsmodels.stats.multitest import fdrcorrection
+
+    p_values, tested = 2 * ndtr(-np.abs(z)), ~np.isnan(z)
+    p_values[tested] = fdrcorrection(p_values[tested])[1]
+    return p_values

@@ -1,0 +1,185 @@
+"""Learn a graph from the dependence that remains given x."""
+
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from scipy.special import ndtri
+
+from mtgraph.graphs import edge_columns
+from mtgraph.rows import Array
+from mtgraph.structure.residuals import Data, Regressions
+from mtgraph.structure.search import Cliques, Search, moments
+from mtgraph.tables import some
+from mtgraph.targets import TargetSpace
+
+N_FOLDS = 3
+MANY_ROWS = 10_000  # from here on, one fold judges a graph well enough
+FALSE_ALARMS = 0.01  # the chance that any pair of independent targets is even tried
+LOOSER_STRENGTHS = (2.5, 1.5)
+LEAST_GAIN = 1.5  # in standard errors: what a larger graph must gain on held-out rows
+# Without `max_treewidth`, the entries in all cliques. An undirected fit visits them at every step.
+DIRECTED_CELLS, UNDIRECTED_CELLS = 2**17, 2**14
+
+
+def learn_edges(
+    graph: Any,
+    data: Data,
+    *,
+    directed: bool,
+    max_treewidth: int | None = None,
+    required_edges: Any = None,
+    forbidden_edges: Any = None,
+    n_jobs: int | None = None,
+) -> Array:
+    """The edges (E, 2) that a model's `graph` parameter stands for, as sorted column numbers.
+
+    Parameters
+    ----------
+    graph : "tree", "auto" or a networkx graph
+        ``"tree"`` spans the targets with the pairs whose residuals depend most. ``"auto"`` tries
+        ever larger graphs while the held-out likelihood clearly improves, starting from no edges.
+    directed : bool
+        Whether the edges are (parent, child), with no cycle.
+    max_treewidth : int, optional
+        By default, a width at which exact inference is quick.
+    required_edges, forbidden_edges : pairs of target names
+        A forbidden pair is joined in neither direction, unless its reverse is required.
+    """
+    space = data.space
+    if not isinstance(graph, str):
+        if any(given is not None for given in (max_treewidth, required_edges, forbidden_edges)):
+            raise ValueError(
+                "max_treewidth, required_edges and forbidden_edges guide a learned graph: "
+                "leave them out, or use graph='auto' or graph='tree'."
+            )
+        return edge_columns(graph, space.names, directed=directed)
+    if graph not in ("tree", "auto"):
+        raise ValueError(f"graph must be 'tree', 'auto' or a networkx graph, not {graph!r}.")
+    if not (max_treewidth is None or (isinstance(max_treewidth, Integral) and max_treewidth >= 1)):
+        raise ValueError(f"max_treewidth must be a whole number >= 1, not {max_treewidth!r}.")
+    required, forbidden = _constraints(space, required_edges, forbidden_edges, directed)
+    if space.n_targets == 1:
+        return required
+    learner = _Learner(data, required, forbidden, directed, max_treewidth, n_jobs)
+    edges = learner.tree() if graph == "tree" else learner.best()
+    return edges if directed else np.unique(np.sort(edges, axis=1), axis=0)
+
+
+class _Learner:
+    """Searches on all rows, and without each fold so that held-out rows can judge its proposals."""
+
+    def __init__(
+        self,
+        data: Data,
+        required: Array,
+        forbidden: Array,
+        directed: bool,
+        max_treewidth: int | None,
+        n_jobs: int | None,
+    ) -> None:
+        self.space, self.weights, self.held_out = data.space, data.weights, data.held_out(N_FOLDS)
+        self.constraints = required, forbidden, directed
+        self.regressions = Regressions(
+            data.X, data.Y, data.space, data.weights, data.offset, self.held_out, n_jobs
+        )
+        residuals = self.regressions.residuals()
+        self.moments = [moments(residuals, data.weights * held) for held in self.held_out]
+        self.whole = Search(sum(self.moments), self.space, *self.constraints)
+        self.sizes, self.limit = _clique_limit(self.space, max_treewidth, directed)
+        self._check_required(max_treewidth)
+
+    def tree(self) -> Array:
+        return self._cliques(self.whole).fitting(self.whole.required, self.whole.tree_edges())
+
+    def best(self) -> Array:
+        """Widen the graph while that pays, with the surest edges and then with weaker ones."""
+        n_pairs = self.space.n_targets * (self.space.n_targets - 1) / 2
+        strictest = float(-ndtri(FALSE_ALARMS / 2 / n_pairs))
+        widest = max(min(int(self.limit) - 1, self.space.n_targets - 1), 1)
+        widths = sorted({min(2**power, widest) for power in range(widest.bit_length() + 1)})
+        best, best_fit, best_width = self._edges(self.whole, 0, np.inf), None, 0
+        for strength in (strictest, *LOOSER_STRENGTHS) if len(self.held_out) > 1 else ():
+            for width in [width for width in widths if width >= best_width]:
+                edges = self._edges(self.whole, width, strength)
+                if np.array_equal(edges, best):
+                    continue
+                best_fit = self._held_out_fit(0, np.inf) if best_fit is None else best_fit
+                fit = self._held_out_fit(width, strength)
+                if self._is_gain(fit - best_fit):
+                    best, best_fit, best_width = edges, fit, width
+                elif width > best_width:
+                    break
+            if not best_width:
+                break
+        return best
+
+    @cached_property
+    def _by_fold(self) -> list[Search]:
+        used = self.moments[: 1 if len(self.weights) >= MANY_ROWS else None]
+        return [Search(sum(self.moments) - own, self.space, *self.constraints) for own in used]
+
+    @cached_property
+    def _parents(self) -> Array:
+        return self.regressions.parent_columns()
+
+    def _cliques(self, search: Search) -> Cliques:
+        return Cliques(search.place, self.sizes, self.limit)
+
+    def _edges(self, search: Search, n_parents: int, strength: float) -> Array:
+        proposed = [(p.parent, p.child) for p in search.proposals(n_parents, strength)]
+        return self._cliques(search).fitting(search.required, proposed)
+
+    def _held_out_fit(self, n_parents: int, strength: float) -> Array:
+        """(folds, n): held-out log-likelihoods, of graphs that were found without those rows."""
+        graphs = [self._edges(search, n_parents, strength) for search in self._by_fold]
+        fit = self.regressions.held_out_log_likelihood
+        return np.array([fit(fold, self._parents, edges) for fold, edges in enumerate(graphs)])
+
+    def _is_gain(self, gains: Array) -> bool:
+        weights = self.weights * self.held_out[: len(gains)]
+        total = (weights * gains).sum()
+        variance = (weights * (gains - total / weights.sum()) ** 2).sum()
+        return bool(total > LEAST_GAIN * np.sqrt(variance) + 1e-6)
+
+    def _check_required(self, max_treewidth: int | None) -> None:
+        cliques = self._cliques(self.whole)
+        cliques.fitting(self.whole.required, [])
+        if max_treewidth is not None and cliques.width > max_treewidth:
+            raise ValueError(
+                f"The required edges alone were found to need width {cliques.width}: "
+                f"require fewer, or raise max_treewidth from {max_treewidth}."
+            )
+
+
+def _clique_limit(
+    space: TargetSpace, max_treewidth: int | None, directed: bool
+) -> tuple[Array, float]:
+    """What each target adds to the size of a clique, and the largest size: in targets or bits."""
+    if max_treewidth is not None:
+        return np.ones(space.n_targets), max_treewidth + 1
+    cells = DIRECTED_CELLS if directed else UNDIRECTED_CELLS
+    return np.log2(np.maximum(space.n_states, 2)), max(np.log2(cells / space.n_targets), 3)
+
+
+def _constraints(
+    space: TargetSpace, required_edges: Any, forbidden_edges: Any, directed: bool
+) -> tuple[Array, Array]:
+    """The required edges (E, 2), and whether each pair (m, m) is forbidden."""
+    required = _as_graph(required_edges, "required_edges", directed)
+    forbidden = _as_graph(forbidden_edges, "forbidden_edges", directed)
+    if both := [edge for edge in required.edges if forbidden.has_edge(*edge)]:
+        raise ValueError(f"The edge {some(both)} is both required and forbidden.")
+    pairs = np.zeros((space.n_targets,) * 2, bool)
+    a, b = edge_columns(forbidden, space.names, directed=False).T
+    pairs[a, b] = pairs[b, a] = True
+    return edge_columns(required, space.names, directed=directed), pairs
+
+
+def _as_graph(edges: Any, name: str, directed: bool) -> nx.Graph:
+    pairs = [] if edges is None else list(edges.edges() if isinstance(edges, nx.Graph) else edges)
+    if bad := [p for p in pairs if not isinstance(p, tuple | list | np.ndarray) or len(p) != 2]:
+        raise ValueError(f"{name} is a list of pairs of targets, as [(a, b)], not of {some(bad)}.")
+    return (nx.DiGraph if directed else nx.Graph)(map(tuple, pairs))

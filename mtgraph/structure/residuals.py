@@ -1,0 +1,180 @@
+"""What is left of the targets once x has explained what it can."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import sparse
+
+from mtgraph import glm
+from mtgraph.rows import Array, Matrix, check_size, dense
+from mtgraph.targets import TargetSpace
+
+_MAX_STEPS = 8  # of Newton's method: these fits only rank and compare
+
+
+class Data(Protocol):
+    """Encoded training rows, as a model's `_fit` gets them."""
+
+    @property
+    def X(self) -> Matrix: ...
+    @property
+    def Y(self) -> Matrix: ...
+    @property
+    def space(self) -> TargetSpace: ...
+    @property
+    def weights(self) -> Array: ...
+    @property
+    def offset(self) -> Array | None: ...
+    def held_out(self, n_folds: int) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Observed minus expected, in the K columns of `TargetSpace.marginal_columns`.
+
+    Attributes
+    ----------
+    values, variances : (n, K)
+        The variances are those that the fit expects. Both are 0 where `observed` is.
+    observed : (n, K) of 0 and 1
+    """
+
+    values: Array
+    variances: Array
+    observed: Array
+
+    def __getitem__(self, rows: Array) -> "Residuals":
+        return Residuals(self.values[rows], self.variances[rows], self.observed[rows])
+
+
+class Regressions:
+    """One GLM for each target, on x and any parents, fitted without each fold in turn.
+
+    `held_out` (folds, n) is the share of each row's weight that each fold holds out.
+    """
+
+    def __init__(
+        self,
+        X: Matrix,
+        Y: Matrix,
+        space: TargetSpace,
+        weights: Array,
+        offset: Array | None,
+        held_out: Array,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.owners, codes = space.marginal_columns
+        check_size((len(weights), 8 * len(self.owners)))
+        check_size((len(self.owners), 8 * len(self.owners)))
+        self.X, self.Y, self.space, self.offset = X, dense(Y), space, offset
+        self.weights, self.held_out, self.n_jobs = weights, held_out, n_jobs
+        self.families = [_family(*pair) for pair in zip(space.kinds, space.n_states, strict=True)]
+        values = self.Y[:, self.owners]
+        self.observed = 1.0 - np.isnan(values)
+        self.is_state = space.n_states[self.owners] > 0
+        self.values = np.where(self.is_state, values == codes, np.nan_to_num(values))
+        chosen = glm.choose_penalty(self._problem(weights), held_out, n_jobs=n_jobs)
+        self.penalty = replace(chosen, parent_alpha=1.0)
+        self.whole = self._fit(self._problem(weights), None)
+        self.by_fold = [
+            self._fit(self._problem(weights * (1 - held)), self.whole) for held in held_out
+        ]
+
+    def residuals(self, *, held_out: bool = True) -> Residuals:
+        """Each row's residuals, from the fits that did not see it or from the fit to all rows."""
+        scores = self.whole.scores(self.X, offset=self.offset)
+        if held_out and len(self.by_fold) > 1:
+            scores[:] = 0
+            for fitted, held in zip(self.by_fold, self.held_out, strict=True):
+                scores[held > 0] += held[held > 0, None] * self._scores(fitted, held > 0)
+        means, spreads = np.empty_like(scores), np.ones_like(scores)
+        for family, _, columns in self._by_family():
+            if family.name == "categorical":
+                means[:, columns] = np.exp(family.log_probabilities(scores[:, columns]))
+            else:
+                means[:, columns[:, 0]] = family.mean(scores[:, columns])
+            if not family.n_states:
+                spreads[:, columns[:, 0]] = np.sqrt(family.variance(scores[:, columns]))
+        counted = self.observed * self._varies()
+        values = counted * (self.values - means) / spreads
+        typical = self._average(values**2)
+        variances = counted * np.where(self.is_state, means * (1 - means), typical)
+        return Residuals(values, variances, self.observed)
+
+    def parent_columns(self) -> Array:
+        """(n, K): the targets as inputs. Numbers are tamed and scaled, and a gap is the mean."""
+        values, kinds = self.values.copy(), np.array(self.space.kinds)[self.owners]
+        counts, positive = self.space.is_count[self.owners], kinds == "gamma"
+        values[:, counts] = np.log1p(values[:, counts])
+        values[:, positive] = np.log(np.where(self.observed, values, 1)[:, positive])
+        means = self._average(values)
+        spreads = np.sqrt(self._average((values - means) ** 2))
+        values = np.where(self.observed, values, means)
+        return np.where(self.is_state, values, (values - means) / np.where(spreads, spreads, 1))
+
+    def held_out_log_likelihood(self, fold: int, parents: Array, edges: Array) -> Array:
+        """(n,): of the rows in `fold` under the directed `edges` (E, 2), and 0 for other rows."""
+        held, fitted = self.held_out[fold], self.by_fold[fold]
+        fitted = replace(fitted, parent_coef=sparse.csr_array((len(self.owners),) * 2))
+        if len(edges):
+            m = self.space.n_targets
+            allowed = sparse.csr_array((np.ones(len(edges), bool), edges.T), shape=(m, m))
+            training = self.weights * (1 - held)
+            problem = self._problem(training, Z=parents, allowed=allowed[self.owners])
+            fitted = self._fit(problem, fitted)
+        rows, result = held > 0, np.zeros(len(held))
+        scores, Y = self._scores(fitted, rows, parents), self.Y[rows]
+        for family, targets, columns in self._by_family():
+            seen = ~np.isnan(Y[:, targets])
+            dispersion = np.maximum(fitted.dispersion[targets], 1e-200)
+            cells = family.log_density(
+                np.where(seen, Y[:, targets], 1), scores[:, columns], dispersion
+            )
+            result[rows] += np.where(seen, cells, 0).sum(axis=1)
+        return result
+
+    def _problem(self, weights: Array, **parents: Any) -> glm.Problem:
+        return glm.Problem(
+            self.X, self.Y, self.families, weights=weights, offset=self.offset, **parents
+        )
+
+    def _fit(self, problem: glm.Problem, start: glm.Coefficients | None) -> glm.Coefficients:
+        steps = _MAX_STEPS * (4 if start is None else 1)
+        return glm.fit(problem, self.penalty, start, max_iter=steps, n_jobs=self.n_jobs)
+
+    def _scores(self, fitted: glm.Coefficients, rows: Array, parents: Array | None = None) -> Array:
+        Z, offset = (None if part is None else part[rows] for part in (parents, self.offset))
+        return fitted.scores(self.X[rows], Z, offset)
+
+    def _by_family(self) -> list[tuple[glm.Family, Array, Array]]:
+        """Each family, its targets (t,) and their score columns (t, width)."""
+        groups = []
+        for family in dict.fromkeys(self.families):
+            targets = np.flatnonzero([other == family for other in self.families])
+            groups.append((family, targets, self.whole.starts[targets, None] + range(family.width)))
+        return groups
+
+    def _average(self, values: Array) -> Array:
+        totals = self.weights @ self.observed
+        return self.weights @ (values * self.observed) / np.where(totals, totals, 1)
+
+    def _varies(self) -> Array:
+        seen = self.observed > 0
+        highest = self.values.max(axis=0, where=seen, initial=-np.inf)
+        return highest > self.values.min(axis=0, where=seen, initial=np.inf)
+
+
+def _family(kind: str, n_states: int) -> glm.Family:
+    """A family with one score for each of the target's columns."""
+    if not n_states:
+        return glm.Family(kind)
+    return glm.Family("binary" if n_states == 2 else "categorical", n_states=n_states)
+
+
+def pair_sums(left: Array, right: Array, weights: Array) -> Array:
+    """(K, K): the weighted sum over rows of each product of two columns."""
+    if left is right:
+        scaled = left * np.sqrt(weights)[:, None]
+        return scaled.T @ scaled  # half the work
+    return left.T @ (right * weights[:, None])

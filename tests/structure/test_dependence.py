@@ -1,0 +1,54 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+import mtgraph as mt
+from benchmarks.graphs import shared_cause
+
+
+def test_x_explains_a_marginal_correlation():
+    X, Y = shared_cause(6, 1500)
+    table = mt.dependence(X, Y)
+    assert table.marginal.to_numpy() == pytest.approx(np.corrcoef(Y.T)[table.source, table.target])
+    assert (table.marginal_p < 1e-6).all()
+    assert (table.conditional_p > 0.05).all()
+
+
+def test_real_targets_give_the_partial_correlation_and_fishers_interval():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 2))
+    Y = X[:, :1] + rng.multivariate_normal([0, 0], [[1, -0.5], [-0.5, 1]], 4000)
+    row = mt.dependence(X, Y, family="gaussian").iloc[0]
+    partial = np.corrcoef([sm.OLS(y, sm.add_constant(X)).fit().resid for y in Y.T])[0, 1]
+    interval = np.tanh(np.arctanh(partial) + np.array([-1.96, 1.96]) / np.sqrt(4000))
+    assert row.marginal > 0
+    assert row.conditional == pytest.approx(partial, abs=0.002)
+    assert [row.conditional_low, row.conditional_high] == pytest.approx(interval, abs=0.003)
+
+
+def test_intervals_cover_under_survey_weights_with_gaps():
+    rng = np.random.default_rng(0)
+    X, Y = shared_cause(30, 1500)
+    Y = np.where(rng.random(Y.shape) < 0.2, np.nan, Y)
+    table = mt.dependence(X, Y, sample_weight=1000 * rng.exponential(size=1500))
+    assert 0.92 < ((table.conditional_low < 0) & (table.conditional_high > 0)).mean() < 0.99
+    assert (table.conditional_p < 0.05).sum() <= 1
+
+
+def test_rare_labels_raise_no_false_alarms():
+    rng = np.random.default_rng(0)
+    table = mt.dependence(rng.normal(size=(500, 2)), rng.random((500, 40)) < 0.01)
+    assert not (table[["marginal_p", "conditional_p"]] < 0.05).any(axis=None)
+
+
+def test_names_states_constants_and_a_graph():
+    rng = np.random.default_rng(0)
+    size = rng.choice(["S", "M", "XL"], 200)
+    Y = pd.DataFrame({"size": size, "big": size == "XL", "never": 0})
+    X = rng.normal(size=(200, 1))
+    table = mt.dependence(X, Y)
+    assert table.loc[0, ["source", "target"]].tolist() == ["size=XL", "big"]
+    assert table[table.target == "never"].conditional_p.isna().all()
+    assert len(mt.dependence(X, Y, graph=nx.Graph([("big", "size")]))) == 3
