@@ -103,7 +103,8 @@ def _cumulative_logit(scores: Array, Y: Array) -> Derivatives:
 
 
 def _exponential_family(family: Family, scores: Array, Y: Array, dispersion: Array) -> Derivatives:
-    """Half the deviance, and Fisher's information as the curvature."""
+    """Half the deviance. The curvature is exact where the data cannot make it negative and it is
+    simple, and otherwise Fisher's information."""
     model = family.to_statsmodels(dispersion[:, None])
     inside = np.clip(scores, *_SCORE_RANGE[family.link])
     mean = model.link.inverse(inside)
@@ -112,4 +113,9 @@ def _exponential_family(family: Family, scores: Array, Y: Array, dispersion: Arr
     slope = (mean - Y) * gain
     # Beyond the range the loss goes on as a straight line.
     loss = model._resid_dev(Y, mean) / 2 + np.maximum(slope * (scores - inside), 0)
-    return Derivatives(loss[..., 0], slope, rate * gain)
+    curvature = rate * gain
+    if family.name == "negbin":
+        curvature *= gain * (1 + dispersion[:, None] * Y)
+    elif family.name == "gamma":
+        curvature *= gain * Y
+    return Derivatives(loss[..., 0], slope, curvature)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from mtgraph.jit import kernel
 from mtgraph.rows import Array
 
 # Each family's links, the default first.
@@ -165,7 +166,7 @@ class Family:
         if self.n_states:
             chosen = np.asarray(y)[..., None] == np.arange(self.n_states)
             return np.where(chosen, self.log_probabilities(scores), 0).sum(axis=-1)
-        law = self._law(scores, dispersion)
+        law = self._law(self.mean(scores), dispersion)
         return law.logpmf(y) if self.name in ("poisson", "negbin") else law.logpdf(y)
 
     def cdf(self, y: Array, scores: Array, dispersion: Any = 1.0) -> Array:
@@ -173,20 +174,29 @@ class Family:
         if self.n_states:
             chosen = np.asarray(y)[..., None] >= np.arange(self.n_states)
             return (chosen * np.exp(self.log_probabilities(scores))).sum(axis=-1)
-        return self._law(scores, dispersion).cdf(y)
+        return self._law(self.mean(scores), dispersion).cdf(y)
 
     def quantile(self, levels: Any, scores: Array, dispersion: Any = 1.0) -> Array:
         """The inverse of `cdf`, as floats. Uniform `levels` give samples."""
         if self.n_states:
             below = np.exp(self.log_probabilities(scores)[..., :-1]).cumsum(axis=-1)
             return (below < np.asarray(levels)[..., None]).sum(axis=-1, dtype=float)
-        values = self._law(scores, dispersion).ppf(levels)
-        return values if self.name == "gaussian" else np.maximum(values, 0)
+        if self.name == "gaussian":
+            return self.mean(scores) + np.sqrt(dispersion) * special.ndtri(levels)
+        if self.name == "gamma":
+            return self.mean(scores) * dispersion * special.gammaincinv(1 / dispersion, levels)
+        parts = np.broadcast_arrays(levels, self.mean(scores), dispersion * (self.name == "negbin"))
+        levels, mean, dispersion = (np.array(part, float).ravel() for part in parts)
+        counts = _small_counts(levels, mean, dispersion)
+        if (large := counts < 0).any():
+            counts[large] = np.maximum(
+                self._law(mean[large], dispersion[large]).ppf(levels[large]), 0
+            )
+        return counts.reshape(parts[0].shape)
 
-    def _law(self, scores: Array, dispersion: Any) -> Any:
+    def _law(self, mean: Array, dispersion: Any) -> Any:
         from scipy import stats
 
-        mean = self.mean(scores)
         if self.name == "gaussian":
             return stats.norm(mean, np.sqrt(dispersion))
         if self.name == "gamma":
@@ -194,3 +204,22 @@ class Family:
         if self.name == "negbin":
             return stats.nbinom(1 / dispersion, 1 / (1 + mean * dispersion))
         return stats.poisson(mean)
+
+
+@kernel
+def _small_counts(levels: Array, means: Array, dispersions: Array) -> Array:
+    """Negative binomial quantiles by summing up from 0, or -1 where that would take long."""
+    counts = np.full(len(levels), -1.0)
+    for i in range(len(levels)):
+        mean, dispersion = means[i], dispersions[i]
+        mass = np.exp(-np.log1p(mean * dispersion) / dispersion if dispersion else -mean)
+        if mass < 1e-280 or levels[i] >= 1:
+            continue
+        total, rate = mass, mean / (1 + mean * dispersion)
+        for count in range(2000):
+            if total >= levels[i]:
+                counts[i] = count
+                break
+            mass *= rate * (1 + count * dispersion) / (count + 1)
+            total += mass
+    return counts

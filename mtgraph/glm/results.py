@@ -100,7 +100,10 @@ def _covariance(
     """The covariance of the (p, width) parameters, flattened."""
     width, w = family.width, np.ones((len(y), 1)) if weights is None else weights[:, None]
     Y = (y[:, None] == np.arange(family.n_states)) * 1.0 if family.is_multistate else y[:, None]
-    cells = derivatives(family, scores[:, None], Y[:, None], np.array([dispersion]))
+    at = partial(derivatives, family, scores[:, None], dispersion=np.array([dispersion]))
+    slopes = at(Y[:, None]).slope
+    # As in statsmodels, a GLM reports the expected information.
+    cells = at(Y[:, None] if family.is_multistate else family.mean(scores)[:, None, None])
     hessian = np.empty((len(ridge), width, len(ridge), width))
     for k, unit in enumerate(np.eye(width)):
         row = cells.curvature if cells.product is None else cells.product(unit + 0 * cells.slope)
@@ -112,7 +115,7 @@ def _covariance(
     bread = free @ _inverse(free.T @ hessian @ free) @ free.T
     if weights is None and groups is None:
         return bread * (dispersion if family.name in ("gaussian", "gamma") else 1)
-    pulls = (design[:, :, None] * (w[..., None] * cells.slope)).reshape(len(y), -1)
+    pulls = (design[:, :, None] * (w[..., None] * slopes)).reshape(len(y), -1)
     if groups is None:
         return bread @ (pulls.T @ pulls) @ bread
     names, cluster = np.unique(groups, return_inverse=True)
@@ -153,7 +156,7 @@ def _glm(
     model = GLM(y, design, family.to_statsmodels(dispersion), offset=offset, var_weights=weights)
     scale = dispersion if family.name in ("gaussian", "gamma") else 1.0
     results = GLMResults(model, W[:, 0], covariance / scale, scale)
-    results.method, results.fit_history = "Newton", {"iteration": "-"}
+    results.method, results.fit_history = "Newton", {"iteration": 0}
     return GLMResultsWrapper(results)
 
 

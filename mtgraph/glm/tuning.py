@@ -13,6 +13,8 @@ from mtgraph.rows import Array, dense, map_threads
 
 STEP = 0.5  # between the penalties that are tried, in decades
 MAX_STEPS = 16
+# The gain in nats for which the walk takes another step. A weak penalty is the riskier mistake.
+WORTH_WEAKENING, WORTH_STRENGTHENING = 0.2, 0.01
 TRIALS = 64  # pairs of a response and a fold that decide a group's penalty
 MANY_ROWS = 20_000  # from here on, one fold for each response is enough
 TOLERANCE = 1e-3
@@ -49,7 +51,8 @@ def choose_penalty(
             [family.name if not family.n_states else "" for family in problem.families]
         )
     groups = np.unique(groups, return_inverse=True)[1]
-    trials = _Trials(problem, np.asarray(held_out), groups, l1_ratio, n_jobs)
+    held_out = np.asarray(held_out) if len(held_out) else np.zeros((1, problem.n_rows))
+    trials = _Trials(problem, held_out, groups, l1_ratio, n_jobs)
     position = trials.guess()
     axes = [0, 1, 0] if any(len(batch.parents) for batch in trials.batches) else [0]
     for axis in axes:
@@ -74,6 +77,10 @@ class _Trials:
             batch = Batch(problem, basis, rows, responses[members], 1 - held)
             Y, weights = batch.observations(problem)
             weights = held[..., None] * (1 if weights is None else weights)
+            if batch.family.name == "categorical":
+                # A state that the fold never saw would reward whatever favours its smoothing.
+                seen = np.einsum("ntk->tk", batch.data.weighted(Y)) > 0
+                weights *= (Y * seen).sum(axis=2, keepdims=True)
             return batch, Y, weights.astype(Y.dtype)
 
         single, rotate = precision(problem)[0], l1_ratio == 0
@@ -138,7 +145,6 @@ def _information(batch: Batch, W: Array) -> Array:
     """(4, T): the centred Hessian's trace over features and over parents, and their numbers."""
     first, second = batch.data.at(W).moments().astype(float)
     spread = np.maximum(second - first**2 / np.maximum(first[0], 1e-30), 0).sum(axis=2)
-    spread /= max(batch.family.width, 1)
     size = batch.basis.columns.size
     n_features = np.full(len(batch.responses), len(batch.basis.kept))
     traces = spread[1:size].sum(axis=0), (spread[size:] * batch.allowed).sum(axis=0)
@@ -174,7 +180,7 @@ def _descend(loss: Callable[[Array], Array], start: Array, axis: int) -> Array:
     ahead, walking = middle, np.ones(len(best), bool)
     for _ in range(MAX_STEPS):
         ahead = np.where(walking, at(best + direction * walking), ahead)
-        walking &= ahead < middle - 0.01
+        walking &= ahead < middle - np.where(goes_down, WORTH_WEAKENING, WORTH_STRENGTHENING)
         if not walking.any():
             break
         behind, middle = np.where(walking, middle, behind), np.where(walking, ahead, middle)

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from mtgraph.glm import Family
+
+FAMILIES = [
+    Family("binary"),
+    Family("binary", "probit"),
+    Family("binary", "cloglog"),
+    Family("gaussian"),
+    Family("poisson"),
+    Family("negbin"),
+    Family("gamma"),
+    Family("categorical", n_states=4),
+    Family("ordinal", n_states=4),
+]
+each_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda f: f"{f.name}-{f.link}")
+
+
+def simulate(family=FAMILIES[0], n=200, d=4, m=1, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, d)) + 0.3 * rng.normal(size=(n, 1)) + 0.2
+    slopes = rng.normal(size=(d, m, family.width if family.name == "categorical" else 1))
+    scores = np.tensordot(X, slopes, 1) / np.sqrt(2 * d) + 0.5 - 0.7 * np.arange(family.width)
+    return X, family.quantile(rng.random((n, m)), scores, 0.5)
