@@ -1,12 +1,13 @@
 """Monte Carlo answers from Gibbs chains that start independent and are slowly coupled.
 
-Every row uses the same random numbers, so its answer does not depend on the batch.
+Chains that fall far behind are replaced by copies of better ones, so that separate modes end up
+with their fair share of the chains. Every row uses the same random numbers.
 """
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import logsumexp
 
 from mtgraph.inference.couplings import is_quadratic, softened, strengths
 from mtgraph.inference.engine import Beliefs, Detail
@@ -15,8 +16,12 @@ from mtgraph.inference.graph import FactorGraph
 from mtgraph.inference.junction import JunctionTree
 from mtgraph.rows import Array
 
+Uniforms = Callable[[], Array]
+"""Fresh random numbers (n or 1, chains, m) at each call."""
+
 _THINNING = 2
 _MAX_SAMPLING_CHAINS = 32
+_BURN_IN = 64
 _GREEDY_SWEEPS = 6
 
 
@@ -35,87 +40,84 @@ class Annealing:
 
     def beliefs(self, unary: Array, tables: Array, detail: Detail) -> Beliefs:
         """Log Z by annealed importance sampling, and marginals from the sweeps that follow."""
-        n, noise = len(unary), _Noise(0, 1, self._kind.n_chains, self.graph.n_targets)
-        chains, log_weights = self._couple(
-            unary, softened(unary, tables), noise, self._kind.n_sweeps
-        )
-        allowed = self._allowed(unary, tables, chains.codes)
-        log_z = logsumexp(np.where(allowed, log_weights, -np.inf), axis=1) - np.log(chains.n_chains)
-        n_readings = chains.n_sweeps // _THINNING
-        shares = allowed / np.maximum(allowed.sum(axis=1, keepdims=True), 1) / n_readings
+        n, uniforms = len(unary), self._uniforms(0, 1, self._kind.n_chains)
+        chains, log_z = self._couple(unary, tables, uniforms, self._kind.n_sweeps)
         _, marginals, joint = Beliefs.zeros(self.graph, n, detail)
+        n_readings = chains.n_sweeps // _THINNING
         for _ in range(n_readings if detail > Detail.LOG_PARTITION else 0):
-            for _ in range(_THINNING):
-                chains.sweep(noise(), np.ones(n), 1.0)
-            marginals += chains.conditionals(shares)
-            if detail is Detail.TABLES:
-                self._count(chains.codes, shares, joint)
-        return Beliefs(log_z, marginals, joint)
+            _move_on(chains, uniforms)
+            marginals += chains.conditionals()
+            for codes in chains.codes.swapaxes(0, 1) if detail is Detail.TABLES else ():
+                joint[np.c_[:n], self.graph.table_entries(codes)] += 1 / chains.n_chains
+        share = np.isfinite(log_z)[:, None] / n_readings
+        return Beliefs(log_z, share * marginals, share * joint)
 
-    def sample(self, unary: Array, tables: Array, uniforms: Array) -> Array:
-        """Thinned draws from several chains, whose random numbers are seeded by `uniforms`."""
-        n, (streams, size, m) = len(unary), uniforms.shape
+    def sample(self, unary: Array, tables: Array, seeds: Array) -> Array:
+        """Thinned draws. The uniforms `seeds` (n or 1, size, m) only seed the chains."""
+        streams, size, m = seeds.shape
         n_chains = int(np.clip(size, 2, _MAX_SAMPLING_CHAINS))
-        noise = _Noise(int(uniforms.flat[0] * 2**53) if size else 0, streams, n_chains, m)
-        chains, _ = self._couple(unary, softened(unary, tables), noise, 64)
-        allowed = self._allowed(unary, tables, chains.codes)
-        kept = np.where(allowed, np.arange(n_chains), allowed.argmax(axis=1)[:, None])
-        draws = np.empty((n, size, m), np.intp)
+        uniforms = self._uniforms(int(seeds.flat[0] * 2**53) if size else 0, streams, n_chains)
+        chains, _ = self._couple(unary, tables, uniforms, _BURN_IN)
+        draws = np.empty((len(unary), size, m), np.intp)
         for start in range(0, size, n_chains):
-            for _ in range(_THINNING):
-                chains.sweep(noise(), np.ones(n), 1.0)
-            draws[:, start : start + n_chains] = chains.codes[np.c_[:n], kept[:, : size - start]]
+            _move_on(chains, uniforms)
+            draws[:, start : start + n_chains] = chains.codes[:, : size - start]
         return draws
 
     def mode(self, unary: Array, tables: Array) -> Array:
         """The best outcome after cooling the chains, then max-product moves on their blocks."""
-        n, noise = len(unary), _Noise(0, 1, self._kind.n_chains, self.graph.n_targets)
+        n, uniforms = len(unary), self._uniforms(0, 1, self._kind.n_chains)
         squares = np.sum(strengths(self.graph, np.where(np.isinf(tables), 0, tables)) ** 2, axis=1)
         scale = np.sqrt(np.where(squares > 0, squares / self.graph.n_targets, 1))[:, None]
         unary, tables = unary / scale, tables / scale  # so the mode does not depend on the units
-        chains, _ = self._couple(unary, softened(unary, tables), noise, self._kind.n_sweeps // 8)
+        chains, _ = self._couple(unary, tables, uniforms, self._kind.n_sweeps // 8)
         for heat in [*np.geomspace(1, 0.1, chains.n_sweeps), *[0.0] * _GREEDY_SWEEPS]:
-            chains.sweep(noise(), np.ones(n), heat)
-        best = np.argmax(
-            self.graph.unary_score(unary, chains.codes) + chains.table_scores(), axis=1
+            chains.sweep(uniforms(), np.ones(n), heat)
+        scores = self.graph.unary_score(unary, chains.codes) + chains.table_scores()
+        return chains.codes[np.arange(n), scores.argmax(axis=1)]
+
+    def _uniforms(self, seed: int, streams: int, n_chains: int) -> Uniforms:
+        return partial(
+            np.random.default_rng(seed).random, (streams, n_chains, self.graph.n_targets)
         )
-        return chains.codes[np.arange(n), best]
 
     def _couple(
-        self, unary: Array, tables: Array, noise: "_Noise", n_sweeps: int
+        self, unary: Array, tables: Array, uniforms: Uniforms, n_sweeps: int
     ) -> tuple[Chains, Array]:
-        """Chains brought from no tables to full ones, and their log importance weights."""
-        codes = self._independent.sample(unary, np.empty(0), noise())
-        chains = self._kind(self.graph, unary, tables, codes)
-        log_weights = self._independent.log_partition(unary, np.empty(0))[:, None]
+        """Chains brought from no tables to full ones, and the estimate of log Z (n,)."""
+        n, finite = len(unary), softened(unary, tables)
+        codes = self._independent.sample(unary, np.empty(0), uniforms())
+        chains = self._kind(self.graph, unary, finite, codes)
+        log_weights = np.zeros(codes.shape[:2])
+        log_weights += self._independent.log_partition(unary, np.empty(0))[:, None]
         # Steps are even for small scores, and geometric for those that saturate early.
-        reach = np.log(2 + np.abs(tables).max(axis=1, initial=0)) + np.zeros(len(unary))
-        previous = np.zeros(len(unary))
+        reach = np.log(2 + np.abs(finite).max(axis=1, initial=0)) + np.zeros(n)
+        previous = np.zeros(n)
         for progress in np.linspace(0, 1, n_sweeps + 1)[1:]:
-            weights = np.expm1(reach * progress) / np.expm1(reach)
-            log_weights = log_weights + (weights - previous)[:, None] * chains.table_scores()
-            chains.sweep(noise(), weights, 1.0)
-            previous = weights
-        return chains, log_weights
-
-    def _allowed(self, unary: Array, tables: Array, codes: Array) -> Array:
-        """(n, chains): whether each chain's outcome has any probability."""
-        if np.isfinite(tables).all():
-            return np.isfinite(self.graph.unary_score(unary, codes))
-        return np.isfinite(self.graph.score(unary, tables, codes))
-
-    def _count(self, codes: Array, shares: Array, joint: Array) -> None:
-        """Add each chain's share to the table entries that its outcome selects."""
-        rows = np.c_[: len(codes)]
-        for chain in range(codes.shape[1]):
-            joint[rows, self.graph.table_entries(codes[:, chain])] += shares[:, [chain]]
+            strength = np.expm1(reach * progress) / np.expm1(reach)
+            log_weights += (strength - previous)[:, None] * chains.table_scores()
+            _resample(chains, log_weights, below=0.5)
+            chains.sweep(uniforms(), strength, 1.0)
+            previous = strength
+        if np.isinf(tables).any():
+            log_weights[np.isinf(self.graph.table_score(tables, codes))] = -np.inf
+        _resample(chains, log_weights, below=2)
+        return chains, log_weights[:, 0]
 
 
-class _Noise:
-    """Fresh uniforms of one shape at each call."""
+def _move_on(chains: Chains, uniforms: Uniforms) -> None:
+    for _ in range(_THINNING):
+        chains.sweep(uniforms(), np.ones(len(chains.codes)), 1.0)
 
-    def __init__(self, seed: int, *shape: int) -> None:
-        self._rng, self._shape = np.random.default_rng(seed), shape
 
-    def __call__(self) -> Array:
-        return self._rng.random(self._shape)
+def _resample(chains: Chains, log_weights: Array, below: float) -> None:
+    """Systematic resampling, in the rows whose effective share of chains is `below` a bound."""
+    n_chains, top = log_weights.shape[1], log_weights.max(axis=1, keepdims=True)
+    weights = np.exp(log_weights - np.where(np.isinf(top), 0, top))
+    means = weights.mean(axis=1)
+    rows = np.flatnonzero(means**2 < below * np.mean(weights**2, axis=1))
+    if len(rows):
+        ends = weights[rows].cumsum(axis=1) / means[rows, None]
+        points = np.arange(n_chains) + 0.5
+        chains.replace(rows, (ends[:, None, :-1] <= points[:, None]).sum(axis=2))
+        log_weights[rows] = top[rows] + np.log(means[rows, None])

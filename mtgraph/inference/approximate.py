@@ -12,6 +12,8 @@ from mtgraph.inference.optimum import IntegerProgram, cut_mode
 from mtgraph.inference.propagation import Propagation, is_weakly_coupled
 from mtgraph.rows import Array
 
+_STANDS_FOR_FORBIDDEN = -1e8  # a score such as -1e30 would drown the others in rounding
+
 
 class Approximate:
     """An `Engine` that picks a method for each row, from that row's scores alone.
@@ -40,17 +42,17 @@ class Approximate:
         return np.zeros(len(unary), bool)
 
     def log_partition(self, unary: Array, tables: Array) -> Array:
-        return self._beliefs(*self.graph.kernel_inputs(unary, tables), Detail.LOG_PARTITION)[0]
+        return self._beliefs(*self._inputs(unary, tables), Detail.LOG_PARTITION)[0]
 
     def marginals(self, unary: Array, tables: Array) -> tuple[Array, Array]:
-        return self._beliefs(*self.graph.kernel_inputs(unary, tables), Detail.UNARY)[:2]
+        return self._beliefs(*self._inputs(unary, tables), Detail.UNARY)[:2]
 
     def beliefs(self, unary: Array, tables: Array, weights: Array | None = None) -> Beliefs:
-        beliefs = self._beliefs(*self.graph.kernel_inputs(unary, tables), Detail.TABLES)
+        beliefs = self._beliefs(*self._inputs(unary, tables), Detail.TABLES)
         return beliefs if weights is None else beliefs._replace(tables=weights @ beliefs.tables)
 
     def mode(self, unary: Array, tables: Array) -> tuple[Array, Array]:
-        unary, tables = self.graph.kernel_inputs(unary, tables)
+        unary, tables = self._inputs(unary, tables)
         n = len(unary)
         codes, proved = np.zeros((n, self.graph.n_targets), np.intp), np.zeros(n, bool)
         if n and is_quadratic(self.graph):
@@ -64,7 +66,11 @@ class Approximate:
     def sample(self, unary: Array, tables: Array, uniforms: Array) -> Array:
         if not len(unary):
             return np.empty((0, *uniforms.shape[1:]), np.intp)
-        return self._annealing.sample(*self.graph.kernel_inputs(unary, tables), uniforms)
+        return self._annealing.sample(*self._inputs(unary, tables), uniforms)
+
+    def _inputs(self, unary: Array, tables: Array) -> tuple[Array, Array]:
+        unary, tables = self.graph.kernel_inputs(unary, tables)
+        return unary, np.where(tables > _STANDS_FOR_FORBIDDEN, tables, -np.inf)
 
     def _beliefs(self, unary: Array, tables: Array, detail: Detail) -> Beliefs:
         n, graph = len(unary), self.graph

@@ -40,8 +40,11 @@ class Chains(Protocol):
     def table_scores(self) -> Array:
         """(n, chains): what the tables give each chain's outcome."""
 
-    def conditionals(self, shares: Array) -> Array:
-        """(n, n_unary): probabilities given the rest, averaged with `shares` (n, chains)."""
+    def conditionals(self) -> Array:
+        """(n, n_unary): probabilities given the rest, averaged over the chains."""
+
+    def replace(self, rows: Array, parents: Array) -> None:
+        """In `rows` (k,), make each chain a copy of the one that `parents` (k, chains) names."""
 
 
 class BlockChains:
@@ -70,12 +73,15 @@ class BlockChains:
     def table_scores(self) -> Array:
         return self.graph.table_score(self.tables, self.codes)
 
-    def conditionals(self, shares: Array) -> Array:
+    def conditionals(self) -> Array:
         result = np.empty((len(self._outcomes), self.graph.n_unary))
         for block, tree in self._partitions[self._turn]:
             scores = block.scores(self.unary, self.tables, self._outcomes)
             result[:, block.states] = tree.marginals(*scores)[1]
-        return (shares[:, None] @ result.reshape(*shares.shape, -1))[:, 0]
+        return result.reshape(*self.codes.shape[:2], -1).mean(axis=1)
+
+    def replace(self, rows: Array, parents: Array) -> None:
+        self.codes[rows] = self.codes[rows[:, None], parents]
 
 
 @lru_cache(maxsize=8)
@@ -142,11 +148,13 @@ class SpinChains:
         twice = np.einsum("ncm,ncm->nc", self.codes, self._fields + self._linear)
         return twice / 2 + self._constant[:, None]
 
-    def conditionals(self, shares: Array) -> Array:
-        halves = np.tanh((self._logits[:, None] + self._fields) / 2) / 2
-        return np.stack(
-            [shares[:, None] @ (0.5 + sign * halves) for sign in (-1, 1)], axis=3
-        ).reshape(len(shares), -1)
+    def conditionals(self) -> Array:
+        spins = np.tanh((self._logits[:, None] + self._fields) / 2).mean(axis=1)
+        return np.stack([1 - spins, 1 + spins], axis=2).reshape(len(spins), -1) / 2
+
+    def replace(self, rows: Array, parents: Array) -> None:
+        for state in self.codes, self._fields:
+            state[rows] = state[rows[:, None], parents]
 
 
 @kernel

@@ -14,7 +14,7 @@ from mtgraph.inference.junction_kernels import ADD, COPY, ELIMINATE
 from mtgraph.rows import BLOCK_CELLS, Array
 
 _VECTOR_LANES = 32
-_MAX_LANES = 128
+_MAX_LANES = 224
 _ROUNDING = 1e-16
 _CACHED_CELLS = 2**20
 _MAX_WORK_CELLS = 2**23  # unless a single row needs more
@@ -40,7 +40,7 @@ class JunctionTree:
         self._root = graph.n_unary + graph.n_table
         vectors = max(min(_CACHED_CELLS // self.n_cells, _MAX_LANES) // _VECTOR_LANES, 1)
         self._lanes = max(min(vectors * _VECTOR_LANES, _MAX_WORK_CELLS // self.n_cells), 1)
-        groups = BLOCK_CELLS // (self._lanes * max(graph.n_unary, self.n_cells // 64, 1))
+        groups = BLOCK_CELLS // (self._lanes * max(graph.n_unary, self.n_cells // 64, 64))
         self.cells_per_row = BLOCK_CELLS // (self._lanes * max(groups, 1))
 
     def exact_rows(self, unary: Array) -> Array:

@@ -9,7 +9,7 @@ from mtgraph.inference.graph import FactorGraph
 from mtgraph.rows import Array
 
 _MAX_CAPACITY = 2**29  # scipy's flows are 32-bit integers, and wrap silently
-_MAX_FRACTIONAL_TARGETS = 64
+_MAX_FRACTIONAL_TARGETS = 30
 _MAX_BRANCHES = 200
 
 
@@ -110,14 +110,17 @@ class IntegerProgram:
         """Solve the relaxation, and branch only if that settles most targets."""
         allowed = np.isfinite(scores)
         costs = -np.where(allowed, scores, 0)
-        costs *= 1000 / (np.abs(costs).max() or 1)  # the solver's tolerances are absolute
+        sizes = np.abs(costs[costs != 0]) if costs.any() else np.ones(1)
+        if sizes.max() > 1e5 * np.median(sizes):  # typical scores would vanish in the tolerances
+            return None
+        costs *= 1000 / sizes.max()
         for integrality in None, self._is_unary:
             result = optimize.milp(
                 costs,
                 integrality=integrality,
                 bounds=optimize.Bounds(0, allowed),
                 constraints=self._constraints,
-                options={"mip_rel_gap": 0, "node_limit": _MAX_BRANCHES},
+                options={"mip_rel_gap": 0, "node_limit": _MAX_BRANCHES, "time_limit": 5},
             )
             if not result.success:
                 break

@@ -71,9 +71,10 @@ def test_any_arity_states_and_forbidden_entries(model):
     assert_allclose(graph.score(unary, tables, codes), truth.scores.max(axis=1), atol=1e-9)
 
 
-def test_hard_constraints_around_loops():
+@pytest.mark.parametrize("forbidden", [-np.inf, -1e30])
+def test_hard_constraints_around_loops(forbidden):
     graph, unary, _ = model("grid", n=20)
-    tables = np.tile([0, -np.inf, 0, 0], len(GRID))  # each label needs the ones before it
+    tables = np.tile([0, forbidden, 0, 0], len(GRID))  # each label needs the ones before it
     engine, truth = engine_for(graph, "approximate"), engine_for(graph).marginals(unary, tables)
     log_z, marginals = engine.marginals(unary, tables)
     assert np.abs(marginals - truth[1]).mean() < 0.04
@@ -104,7 +105,8 @@ def test_graph_cuts_prove_attractive_rows_only():
 
 
 def test_the_integer_program_solves_frustrated_loops():
-    graph, unary, tables = model("grid", n=4)
+    edges = [edge for edge in GRID if max(edge) < 28]
+    graph, unary, tables = pairwise(28, edges, 4, np.random.default_rng(0), 2)
     tables = np.outer(tables[3::4], [1, -1, -1, 1]).reshape(1, -1)
     codes, solved = IntegerProgram(graph).mode(unary, tables)
     assert solved.all()
