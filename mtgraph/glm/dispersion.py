@@ -25,8 +25,8 @@ def pearson_dispersion(data: Likelihood, shrinkage: Shrinkage, W: Array) -> Arra
 
 def _degrees_of_freedom(data: Likelihood, shrinkage: Shrinkage, W: Array) -> Array:
     """The trace of the hat matrix, taking the centred columns as uncorrelated."""
-    first, second = data.at(W).moments()[:, 1:]
-    spread = np.maximum(second - first**2 / np.maximum(data.at(W).moments()[0, 0], 1e-300), 0)
+    first, second = data.at(W).moments()
+    spread = np.maximum(second - first**2 / np.maximum(first[0], 1e-300), 0)[1:]
     used = W[1:] != 0
     return 1 + (used * spread / np.maximum(spread + shrinkage.ridge[1:], 1e-300)).sum(axis=(0, 2))
 

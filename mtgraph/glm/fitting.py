@@ -1,7 +1,7 @@
 """Fit every response of a problem, and gather the coefficients."""
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,7 @@ SEPARATION_ALPHA = 1e-6
 """The ridge penalty of a response that has no maximum-likelihood fit."""
 MAX_ITER = 200
 SMALL_WORK = 100_000  # multiplications in a pass, below which full precision is as good as free
+MIN_FLOAT32_ALPHA = 1e-4  # below it, the loss of a separable response is lost in rounding
 MAX_DENSE_COEFFICIENTS = 2**22
 
 
@@ -66,6 +67,7 @@ def fit(
     is_penalised = (alphas[0] > 0) | (has_parents & (alphas[1] > 0))
     penalised, plain = np.flatnonzero(is_penalised), np.flatnonzero(~is_penalised)
     single, tolerance = precision(problem)
+    single &= bool((alphas[0] >= MIN_FLOAT32_ALPHA).all())
 
     def solve_penalised(basis: Basis, rows: Array, members: Array) -> _Solution:
         batch = Batch(problem, basis, rows, penalised[members])
@@ -89,10 +91,16 @@ def fit(
 
 
 def precision(problem: Problem) -> tuple[bool, float]:
-    """Whether the problem is large enough for float32 to pay, and the solver's tolerance."""
+    """Whether float32 is safe and worth using, and the solver's tolerance."""
     width = sum(family.width for family in problem.families)
     work = (problem.X.size + problem.Z.size + problem.n_rows) * width
-    return (False, 1e-15) if work < SMALL_WORK else (True, 1e-6)
+    if work < SMALL_WORK:
+        return False, 1e-15
+    values: list[Any] = [
+        part.data if sparse.issparse(part) else part for part in (problem.X, problem.Z)
+    ]
+    largest = max(max(float(v.max(initial=0)), -float(v.min(initial=0))) for v in values)
+    return largest < 1e10, 1e-7 if work < 10 * SMALL_WORK else 1e-6
 
 
 def _maximum_likelihood(batch: Batch) -> tuple[Array, Array, Array]:
@@ -114,10 +122,10 @@ def _maximum_likelihood(batch: Batch) -> tuple[Array, Array, Array]:
     else:
         is_extreme = (scores[..., 0] < -8) & (family.name in ("poisson", "negbin"))
     moved = np.abs(scores - batch.data.scores(held)).max(axis=2, initial=0) > 0.1
-    separated = batch.data.weighted((is_extreme & moved)[..., None]).any(axis=(0, 2))
+    separated = np.count_nonzero(batch.data.weighted((is_extreme & moved)[..., None]), (0, 2)) > 0
     W[:, separated] = held[:, separated]
     if not family.is_multistate:
-        for response in np.flatnonzero(~separated & (batch.total > 0)):
+        for response in np.flatnonzero(~separated & (batch.total > 0)).tolist():
             _refine_with_statsmodels(batch, W, response)
     return W, converged | separated, separated
 

@@ -75,7 +75,7 @@ class Likelihood:
 
 
 class LikelihoodAt:
-    """A `Likelihood` at some parameters. It is a `newton.Expansion`."""
+    """A `Likelihood` at some parameters. It is a `quadratic.Expansion`."""
 
     def __init__(self, data: Likelihood, W: Array, caution: float) -> None:
         self._data = data

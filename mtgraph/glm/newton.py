@@ -6,37 +6,21 @@ The data is seen only through `Expansion`, whose quantities all add over blocks 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from mtgraph.glm.families import Family
+from mtgraph.glm.quadratic import Expansion, Quadratic, dot, tied
 from mtgraph.rows import Array
 
 # A rare label's first Newton steps overshoot by far, unless its few positive rows are given more
 # curvature than they have.
 CAUTION = (1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 64)
-STRAGGLERS = 0.2  # the share of responses for which conjugate gradients do not wait
+CORRECTIONS = 2
 MAX_HALVINGS = 30
-MAX_CONJUGATE_STEPS = 200
-
-
-class Expansion(Protocol):
-    """A loss around some parameters."""
-
-    value: Array
-    """(T,)"""
-
-    def gradient(self) -> Array:
-        """(p, T, width)."""
-
-    def hessian_product(self, V: Array) -> Array:
-        """(p, T, width)."""
-
-    def moments(self) -> Array:
-        """(2, p, T, width): the Hessian's row for the intercept, and its diagonal."""
 
 
 class Objective(Protocol):
@@ -61,8 +45,8 @@ class Shrinkage:
     free: Array
 
     def value(self, W: Array) -> Array:
-        value = _dot(self.ridge * W, W) / 2
-        return value if self.lasso is None else value + _dot(self.lasso * np.sign(W), W)
+        value = dot(self.ridge * W, W) / 2
+        return value if self.lasso is None else value + dot(self.lasso * np.sign(W), W)
 
     def take(self, responses: Array) -> "Shrinkage":
         lasso = None if self.lasso is None else self.lasso.take(responses, axis=1)
@@ -96,14 +80,17 @@ def minimise(
     family, result, W = objective.family, start.copy(), start
     active = np.arange(W.shape[1])
     running = np.ones(len(active), bool)
-    damping = np.full(len(active), 0.0 if shrinkage.lasso is None else 0.1, W.dtype)
+    damping = np.full(len(active), 0.1, W.dtype)  # under L1 the Hessian may be singular
     cautions = iter(() if W[1:].any() else CAUTION)
     here = objective.at(W, next(cautions, 0))
     value = here.value + shrinkage.value(W)
     for _ in range(max_iter):
-        gradient, free = shrinkage.steepest(W, _tied(family, here.gradient()))
-        model = replace(shrinkage, free=free & running[:, None])
-        step, gain = _newton_step(family, here, gradient, model, damping, value, tolerance)
+        gradient, free = shrinkage.steepest(W, tied(family, here.gradient()))
+        model = Quadratic(
+            family, here, shrinkage.ridge, None if shrinkage.lasso is None else damping
+        )
+        free = free & running[:, None]
+        step, gain = _newton_step(model, shrinkage, W, gradient, free, value, tolerance)
         last = running & ~(gain > tolerance * value)
         result[:, active[last]] = shrinkage.move(W, step, gradient)[:, last]
         running &= ~last
@@ -139,7 +126,7 @@ def _line_search(
         moved = shrinkage.move(W, step * length[:, None], gradient)
         there = expand(moved)
         lower = there.value + shrinkage.value(moved)
-        promised = np.minimum(_dot(gradient, moved - W), 0)
+        promised = np.minimum(dot(gradient, moved - W), 0)
         failed = ~(lower <= value + 0.01 * promised + rounding) & (length > 0)
         if not failed.any():
             break
@@ -148,75 +135,23 @@ def _line_search(
 
 
 def _newton_step(
-    family: Family,
-    here: Expansion,
-    gradient: Array,
+    model: Quadratic,
     shrinkage: Shrinkage,
-    damping: Array,
+    W: Array,
+    gradient: Array,
+    free: Array,
     value: Array,
     tolerance: float,
 ) -> tuple[Array, Array]:
-    """The step, by conjugate gradients that are more exact near the optimum, and its (T,) gain."""
-    moments = here.moments()
-    ridge = shrinkage.ridge
-    if shrinkage.lasso is not None:  # the Hessian alone may be singular
-        ridge = ridge + _tied(family, damping[:, None] * moments[1])
-    precondition = _preconditioner(family, moments, ridge, shrinkage)
-    step, residual = np.zeros_like(gradient), -gradient
-    direction = precondition(residual)
-    size = _dot(residual, direction)
-    forcing = np.clip(np.sqrt(size / value), 1e-3, 0.1)
-    goal = np.maximum(size * forcing, 0.01 * tolerance * value)
-    stragglers = int(STRAGGLERS * np.count_nonzero(size > goal))
-    for _ in range(MAX_CONJUGATE_STEPS):
-        product = _tied(family, here.hessian_product(direction))
-        product += ridge * direction
-        length = _ratio(size, _dot(direction, product))
-        step += length * direction
-        residual -= length * product
-        preconditioned = precondition(residual)
-        size, previous = _dot(residual, preconditioned), size
-        if np.count_nonzero(size > goal) <= stragglers:
+    """The step, and (T,) what it is expected to gain."""
+    step, missed = model.step(gradient, free, value, tolerance)
+    gain = missed - dot(gradient, step) / 2
+    for _ in range(0 if shrinkage.lasso is None else CORRECTIONS):
+        # Hold at zero what the L1 penalty stops there, and let the rest make up for it.
+        stopped = free & (shrinkage.move(W, step, gradient) == 0) & (shrinkage.lasso != 0)
+        if not stopped.any():
             break
-        size[size < 1e-4 * goal] = 0  # going on would only amplify rounding
-        direction *= _ratio(size, previous)
-        direction += preconditioned
-    return step, np.where(size > goal, 10 * size, 0) - _dot(gradient, step) / 2
-
-
-def _preconditioner(
-    family: Family, moments: Array, ridge: Array, shrinkage: Shrinkage
-) -> Callable[[Array], Array]:
-    """The inverse Hessian, if columns were uncorrelated once centred on their weighted means."""
-    first, second = moments
-    total = first[0] + 1e-20
-    means = first / total
-    means[0] = 0
-    spread = np.maximum(second - means * first, 100 * np.finfo(first.dtype).eps * second)
-    inverse = shrinkage.free / (spread + ridge + 1e-20)
-    # Adding the same to every state's score changes nothing, and ridge wants their sum at zero.
-    centred = family.name == "categorical" and shrinkage.lasso is None
-
-    def precondition(residual: Array) -> Array:
-        if centred:
-            residual = residual - residual.mean(axis=2, keepdims=True)
-        result = _tied(family, _tied(family, residual - means * residual[0]) * inverse)
-        result[0] -= np.einsum("ptk,ptk->tk", means, result)
-        return result - result.mean(axis=2, keepdims=True) if centred else result
-
-    return precondition
-
-
-def _tied(family: Family, V: Array) -> Array:
-    """Project V, in place, so that an ordinal response's scores differ only by their intercepts."""
-    if family.name == "ordinal":
-        V[1:] = V[1:].mean(axis=2, keepdims=True)
-    return V
-
-
-def _dot(A: Array, B: Array) -> Array:
-    return np.einsum("ptk,ptk->t", A, B)
-
-
-def _ratio(top: Array, bottom: Array) -> Array:
-    return np.where(bottom > 0, top / bottom, 0)[:, None]
+        free, held = free & ~stopped, np.where(stopped, -W, step)
+        held += model.step((gradient + model.times(held)) * free, free, value, tolerance)[0]
+        step = np.where((dot(held, gradient) < 0)[:, None], held, step)
+    return step, gain

@@ -29,7 +29,7 @@ def pack(problem: Problem, responses: Array) -> list[Pack]:
     Groups are merged, with zero weights to fill the gaps, while that makes a pass cheaper.
     """
     X = problem.X
-    per_row = SPARSE_COST * X.nnz / max(X.shape[0], 1) if sparse.issparse(X) else X.shape[1]
+    per_row = X.size / X.shape[0] * (SPARSE_COST if sparse.issparse(X) else 1)
     widths = np.array([problem.families[response].width for response in responses])
 
     def cost(n_rows: int, width: int) -> float:

@@ -121,7 +121,7 @@ def _sample(problem: Problem, groups: Array, n_folds: int) -> tuple[Array, Array
     responses, folds = [], []
     for group in range(groups.max() + 1):
         members = np.flatnonzero(groups == group)
-        width = np.mean([problem.families[member].width for member in members])
+        width = sum(problem.families[member].width for member in members) / len(members)
         most = len(members) * (1 if problem.n_rows > MANY_ROWS else n_folds)
         count = min(most, max(int(TRIALS / max(width, 1)), 2))
         responses.append(members[np.arange(count) * len(members) // count])
