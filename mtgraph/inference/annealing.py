@@ -5,7 +5,7 @@ with their fair share of the chains. Every row uses the same random numbers.
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -77,9 +77,8 @@ class Annealing:
         return chains.codes[np.arange(n), scores.argmax(axis=1)]
 
     def _uniforms(self, seed: int, streams: int, n_chains: int) -> Uniforms:
-        return partial(
-            np.random.default_rng(seed).random, (streams, n_chains, self.graph.n_targets)
-        )
+        rng = np.random.default_rng(seed)
+        return lambda: rng.random((streams, n_chains, self.graph.n_targets))
 
     def _couple(
         self, unary: Array, tables: Array, uniforms: Uniforms, n_sweeps: int
