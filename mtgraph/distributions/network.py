@@ -1,0 +1,191 @@
+"""A directed graph over the targets, and the factors P(target | x, parents) that go with it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self
+
+import networkx as nx
+import numpy as np
+from scipy import sparse
+
+from mtgraph.distributions.laws import Law
+from mtgraph.inference import FactorGraph
+from mtgraph.rows import Array, Matrix
+from mtgraph.targets import TargetSpace
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Which targets are whose parents, and the q *inputs* through which they act.
+
+    A target with states has a 0/1 input for each state but its first. A Gaussian target acts
+    through its value, a Gamma one through its log, and a count through ``log(1 + count)``. The last
+    two are held within their training range, so that no chain of large draws can explode.
+
+    Attributes
+    ----------
+    edges : (E, 2)
+        The columns of each parent and its child.
+    order : (m,)
+        The targets, parents first.
+    ranges : (2, m)
+        The least and greatest value through which each target acts.
+    """
+
+    space: TargetSpace
+    edges: Array
+    order: Array
+    ranges: Array
+
+    def __post_init__(self) -> None:
+        m = self.space.n_targets
+        if not np.array_equal(np.sort(self.order), np.arange(m)) or self.ranges.shape != (2, m):
+            raise ValueError("A network needs an order of all its targets, and a range for each.")
+        if self.edges.shape[1:] != (2,) or not ((self.edges >= 0) & (self.edges < m)).all():
+            raise ValueError(f"A network's edges are pairs of columns below {m}.")
+        if (np.diff(np.argsort(self.order)[self.edges]) <= 0).any():
+            raise ValueError("A network's order must put parents before their children.")
+
+    @classmethod
+    def of(
+        cls, space: TargetSpace, Y: Matrix, edges: Array | None = None, order: Array | None = None
+    ) -> Self:
+        """The network for training codes `Y` and acyclic `edges`, by default none."""
+        edges = np.empty((0, 2), np.int64) if edges is None else edges
+        if order is None:
+            linked = list(nx.topological_sort(nx.DiGraph(edges.tolist())))
+            alone = np.setdiff1d(np.arange(space.n_targets), linked)
+            order = np.array([*linked, *alone], np.int64)
+        ranges = np.array([[-np.inf], [np.inf]]).repeat(space.n_targets, axis=1)
+        if (held := space.is_count | np.equal(space.kinds, "gamma")).any():
+            seen = np.array([np.fmin.reduce(Y[:, held]), np.fmax.reduce(Y[:, held])])
+            ranges[:, held] = np.nan_to_num(seen, nan=1.0)
+        return cls(space, edges, order, ranges)
+
+    @cached_property
+    def adjacency(self) -> sparse.csc_array:
+        """(m, m): 1 from each parent's row to its child's column."""
+        shape = (self.space.n_targets,) * 2
+        return sparse.csc_array((np.ones(len(self.edges), np.float32), self.edges.T), shape=shape)
+
+    def parents(self, target: int) -> Array:
+        """The columns of a target's parents, ascending."""
+        return _rows_of_column(self.adjacency, target)
+
+    @cached_property
+    def input_starts(self) -> Array:
+        """(m + 1,): where each target's inputs begin."""
+        n_states = self.space.n_states
+        return np.concatenate([[0], np.cumsum(np.where(n_states, n_states - 1, 1))])
+
+    @cached_property
+    def input_owners(self) -> Array:
+        """(q,): the target behind each input."""
+        return np.repeat(np.arange(self.space.n_targets), np.diff(self.input_starts))
+
+    @cached_property
+    def allowed(self) -> sparse.csc_array:
+        """(q, m): the inputs that each target sees."""
+        return self.adjacency[self.input_owners].sorted_indices().astype(bool)
+
+    def seen_by(self, target: int) -> Array:
+        """The inputs that one target sees, ascending."""
+        return _rows_of_column(self.allowed, target)
+
+    @cached_property
+    def input_names(self) -> list[str]:
+        """(q,), such as ``"size=XL"`` and ``"log1p(beetles)"``."""
+        forms = {"gamma": "log({})", "poisson": "log1p({})", "negbin": "log1p({})"}
+        names = []
+        for name, kind, states in zip(
+            self.space.names, self.space.kinds, self.space.states, strict=True
+        ):
+            if kind in ("categorical", "ordinal"):
+                names += [f"{name}={state}" for state in states[1:]]
+            else:
+                names.append(forms.get(kind, "{}").format(name))
+        return names
+
+    def inputs_from(self, target: int, values: Array) -> Array:
+        """(its inputs, ...): how one target's codes (...) act on its children. NaN stays NaN."""
+        if n_states := self.space.n_states[target]:
+            holds = np.equal.outer(np.arange(1, n_states), values)
+            return np.where(np.isnan(values), np.nan, holds)
+        if self.space.kinds[target] == "gaussian":
+            return values[None]
+        held = np.clip(values, *self.ranges[:, target])[None]
+        return np.log1p(held) if self.space.is_count[target] else np.log(held)
+
+    def inputs(self, codes: Matrix) -> Matrix:
+        """(n, q): the inputs for the codes (n, m) of all targets. It may be `codes` itself."""
+        if self.space.is_binary:
+            return codes
+        return np.vstack([self.inputs_from(*pair) for pair in enumerate(codes.T)]).T
+
+    def cases(self, target: int) -> Array:
+        """(seen inputs, R): the inputs for each joint state of the parents, the last fastest."""
+        parents = self.parents(target)
+        if not len(parents):
+            return np.empty((0, 1))
+        states = zip(parents, self.space.outcomes(list(parents)).T, strict=True)
+        return np.vstack([self.inputs_from(*pair) for pair in states])
+
+    def upstream(self, marked: Array) -> Array:
+        """(n, m): the `marked` cells (n, m), and those of their ancestors."""
+        reached = np.array(marked.T, order="C")
+        for target in self.order[::-1] if len(self.edges) else []:
+            reached[self.parents(target)] |= reached[target]
+        return reached.T
+
+    @cached_property
+    def table_cells(self) -> float:
+        """The number of entries in the tables of all targets given their parents."""
+        bits = np.log2(self.space.n_states)
+        return float(np.exp2(np.minimum(bits + bits @ self.adjacency, 100)).sum())
+
+    @cached_property
+    def factor_graph(self) -> FactorGraph:
+        """A factor over each target's parents and then itself; none at all if there is no edge."""
+        targets = range(self.space.n_targets if len(self.edges) else 0)
+        return FactorGraph(self.space.n_states, tuple((*self.parents(t), t) for t in targets))
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """P(target | x, parents) for each target of a network.
+
+    A kind supplies `from_features` and `law`, and may speed up what follows from them.
+    """
+
+    network: Network
+
+    budget: ClassVar[int]
+    """The number of outcomes times targets that is cheap to list for one row."""
+    n_draws: ClassVar[int]
+    """The number of samples behind an estimate."""
+
+    def from_features(self, X: Matrix, offset: Array | None) -> Matrix:
+        """The *base*: what the factors need to know of each row of features in raw units."""
+        raise NotImplementedError
+
+    def law(self, target: int, base: Matrix, inputs: Array) -> Law:
+        """One target's law (n, K), given the `inputs` that it sees (seen, n or 1, K)."""
+        raise NotImplementedError
+
+    def separate_laws(self, base: Matrix) -> Iterator[tuple[Array, Law]]:
+        """For a network without edges: groups of g targets, each with their law (n, g)."""
+        for target in range(self.network.space.n_targets):
+            yield np.array([target]), self.law(target, base, np.empty((0, 1, 1)))
+
+    def tables(self, base: Matrix) -> Array:
+        """(n, table cells): the log of each target's table given its parents, end to end."""
+        tables = []
+        for target in range(self.network.space.n_targets):
+            table = self.law(target, base, self.network.cases(target)[:, None]).log_probabilities()
+            tables.append(table.reshape(len(table), table.shape[1] * table.shape[2]))
+        return np.hstack(tables)
+
+
+def _rows_of_column(matrix: sparse.csc_array, column: int) -> Array:
+    return matrix.indices[matrix.indptr[column] : matrix.indptr[column + 1]]

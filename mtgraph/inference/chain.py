@@ -1,0 +1,146 @@
+"""Inference on a chain of linear softmax factors: enumeration, ancestral sampling and search."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mtgraph.inference.chain_kernels import draw_outcomes, enumerate_outcomes
+from mtgraph.inference.chain_search import beam_search, branch_and_bound, score_outcomes
+from mtgraph.rows import Array
+
+FIRST_NODES = 2048  # most rows are proved within these, and need no beam to start from
+RESCUE_BEAM = 16
+
+
+@dataclass(frozen=True)
+class Search:
+    """How to look for the mode. `SequentialLabels.with_search` explains the fields."""
+
+    beam: int | None = None
+    cutoff: float = 0.0
+    max_nodes: int = 2**14
+
+    def __post_init__(self) -> None:
+        for name, count in [("beam", self.beam), ("max_nodes", self.max_nodes)]:
+            if count is not None and not (isinstance(count, int | np.integer) and count > 0):
+                raise ValueError(f"{name} must be a positive whole number, not {count!r}.")
+        if not 0 <= self.cutoff <= 1:
+            raise ValueError(f"cutoff is a probability between 0 and 1, not {self.cutoff!r}.")
+
+
+class Chain:
+    """Targets whose scores are linear in the states of those before them in `order`.
+
+    Each state but a target's first owns a *column*; columns follow `order`. Queries take `scores`
+    (n, columns), the log-odds against the first state when all earlier targets are in theirs.
+    Everything else is by target, not by place in the chain: `tilt` (n, S) or None, and outcomes.
+
+    Parameters
+    ----------
+    n_states, order : (m,)
+    effects : (columns, columns)
+        What a state adds to the scores of later targets.
+
+    Examples
+    --------
+    >>> chain = Chain(np.array([2, 2]), np.array([0, 1]), np.array([[0, np.log(3)], [0, 0]]))
+    >>> chain.enumerate(np.zeros((1, 2)), None, 4)[1]
+    array([[0.5  , 0.5  , 0.375, 0.625]])
+    """
+
+    def __init__(self, n_states: Array, order: Array, effects: Array) -> None:
+        sizes = n_states[order]
+        self.order, self.places = order, np.argsort(order)
+        self.starts = np.concatenate([[0], np.cumsum(sizes - 1)])
+        if effects.shape != (self.starts[-1],) * 2:
+            raise ValueError(f"effects is {effects.shape}, for {self.starts[-1]} columns.")
+        self.effects = np.array(effects, np.float64, order="C")
+        self.firsts = np.cumsum(sizes) - sizes
+        self.place_of_state = np.repeat(np.arange(len(sizes)), sizes)
+        self.states = np.argsort(np.repeat(self.places, n_states), kind="stable")
+        self.state_places = np.argsort(self.states)
+
+    @cached_property
+    def factors(self) -> Array:
+        return np.exp(np.clip(self.effects, -200, 200))
+
+    def log_probs(self, scores: Array, outcomes: Array) -> Array:
+        """(n, K): the log-probabilities of `outcomes` (n or 1, K, m), without any tilt."""
+        codes = np.ascontiguousarray(outcomes.take(self.order, axis=2), np.int32)
+        return score_outcomes(self.starts, self.effects, self._checked(scores), codes)
+
+    def enumerate(
+        self, scores: Array, tilt: Array | None, most: int, *, listing: bool = False
+    ) -> tuple[Array, Array, Array]:
+        """The log mass (n,) and marginals (n, S) of rows that allow at `most` so many outcomes.
+
+        With `listing`, also their probabilities (n, most), the chain's first target fastest.
+        """
+        tilts, shift = self._tilts(tilt, len(scores))
+        log_mass, marginals = np.empty(len(scores)), np.zeros(tilts.shape)
+        leaves = np.zeros((len(scores), most * listing))
+        work = np.empty((3 + np.diff(self.starts).max(), most))
+        inputs = self.starts, self.effects, self.factors, self._checked(scores), tilts
+        enumerate_outcomes(*inputs, tilts > -np.inf, work, log_mass, marginals, leaves)
+        return log_mass + shift, marginals.take(self.state_places, axis=1), leaves
+
+    def draw(self, scores: Array, tilt: Array | None, uniforms: Array) -> tuple[Array, Array]:
+        """Outcomes (n, size, m) and log-weights (n, size), for `uniforms` (n or 1, size, m)."""
+        outcomes = np.empty((len(scores), *uniforms.shape[1:]), np.int32)
+        log_weights = self._draw(scores, tilt, uniforms, outcomes, np.empty((0, 0)))
+        return outcomes, log_weights
+
+    def estimate(self, scores: Array, tilt: Array | None, uniforms: Array) -> tuple[Array, Array]:
+        """The log-weights of `draw`, and the marginals (n, S) that its outcomes estimate."""
+        means = np.zeros(scores.shape)
+        log_weights = self._draw(scores, tilt, uniforms, np.empty((0, 0, 0), np.int32), means)
+        marginals = np.insert(np.minimum(means, 1), self.starts[:-1], 0, axis=1)
+        marginals[:, self.firsts] = (1 - np.add.reduceat(marginals, self.firsts, axis=1)).clip(0)
+        return log_weights, marginals.take(self.state_places, axis=1)
+
+    def mode(self, scores: Array, tilt: Array | None, search: Search) -> tuple[Array, Array]:
+        """The best outcome found (n, m), and whether it is proved to be the best (n,)."""
+        n_rows, n_targets = len(scores), len(self.order)
+        given = self._checked(scores), self._tilts(tilt, n_rows)[0]
+        found = np.zeros((n_rows, n_targets), np.int32), np.full(n_rows, -np.inf)
+        proved = np.zeros(n_rows, bool)
+        if search.beam is not None:
+            beam_search(self.starts, self.effects, *given, search.beam, *found, proved)
+            return found[0].take(self.places, axis=1), proved
+        floor = np.log(search.cutoff) if search.cutoff else -np.inf
+        budget = n_targets + min(search.max_nodes, FIRST_NODES)
+        branch_and_bound(self.starts, self.effects, *given, floor, budget, *found, proved)
+        if search.max_nodes > FIRST_NODES and (rows := np.flatnonzero(~proved)).size:
+            inputs = self.starts, self.effects, given[0][rows], given[1][rows]
+            codes, best, sure = found[0][rows], found[1][rows], proved[rows]
+            if not search.cutoff:
+                beam_search(*inputs, RESCUE_BEAM, codes, best, sure)
+            branch_and_bound(*inputs, floor, n_targets + search.max_nodes, codes, best, sure)
+            found[0][rows], proved[rows] = codes, sure
+        return found[0].take(self.places, axis=1), proved
+
+    def _draw(
+        self, scores: Array, tilt: Array | None, uniforms: Array, outcomes: Array, means: Array
+    ) -> Array:
+        tilts, shift = self._tilts(tilt, len(scores))
+        steered = np.where(tilts < 0, self.place_of_state + 1, 0).max(axis=1)
+        odds = np.exp(np.clip(self._checked(scores), -500, 500))
+        log_weights = np.empty((len(scores), uniforms.shape[1]))
+        inputs = self.starts, self.order, self.factors, odds, np.exp(tilts), steered, uniforms
+        draw_outcomes(*inputs, outcomes, log_weights, means)
+        return log_weights + np.reshape(shift, (-1, 1))
+
+    def _tilts(self, tilt: Array | None, n_rows: int) -> tuple[Array, Array | float]:
+        """The tilts in the chain's order with each target's peak at 0, and what that took off."""
+        if tilt is None:
+            return np.zeros((n_rows, len(self.states))), 0.0
+        tilts = tilt.take(self.states, axis=1)
+        peaks = np.maximum.reduceat(tilts, self.firsts, axis=1)
+        tilts -= np.where(peaks > -np.inf, peaks, 0).take(self.place_of_state, axis=1)
+        return tilts, peaks.sum(axis=1)
+
+    def _checked(self, scores: Array) -> Array:
+        if scores.shape[1:] != (self.starts[-1],):
+            raise ValueError(f"scores is {scores.shape}, for {self.starts[-1]} columns.")
+        return np.require(scores, np.float64, ["C", "W"])

@@ -1,0 +1,279 @@
+"""Kernels for a chain of softmax factors.
+
+Targets stand in the order of the chain. Target j owns the columns ``starts[j]:starts[j + 1]``, one
+for each state but its first, whose score is 0. A state's score is its entry of ``scores`` plus
+``effects[earlier column, its column]`` for each earlier state that holds; ``factors`` is
+``exp(effects)``. ``tilts`` and marginals have an entry for every state, from ``starts[j] + j``.
+"""
+
+import numpy as np
+
+from mtgraph.jit import kernel
+from mtgraph.rows import Array
+
+HUGE = 1e100  # odds are held within this and its inverse, so that no ratio of them is NaN
+
+
+@kernel
+def enumerate_outcomes(
+    starts: Array,
+    effects: Array,
+    factors: Array,
+    scores: Array,
+    tilts: Array,
+    listed: Array,
+    work: Array,
+    log_mass: Array,
+    marginals: Array,
+    leaves: Array,
+) -> None:
+    """Weigh every outcome made of `listed` states, a target at a time, the first varying fastest.
+
+    `work` is (2 + most states, most outcomes). `leaves` gets the probabilities if it has columns.
+    """
+    weights, totals, odds = work[0], work[1], work[2:]
+    free = np.empty(len(starts), np.int64)
+    for row in range(len(scores)):
+        own, tilt, is_listed = scores[row].copy(), tilts[row], listed[row]
+        weights[0], size, n_free, mass, log_scale = 1.0, 1, 0, 1.0, 0.0
+        for target in range(len(starts) - 1):
+            first, at = starts[target], starts[target] + target
+            n_states = starts[target + 1] - first + 1
+            peak, tilted_peak, n_listed, only = 0.0, tilt[at], int(is_listed[at]), 0
+            for state in range(1, n_states):
+                peak = max(peak, own[first + state - 1])
+                tilted_peak = max(tilted_peak, own[first + state - 1] + tilt[at + state])
+                if is_listed[at + state]:
+                    n_listed, only = n_listed + 1, state
+            if tilted_peak == -np.inf or not mass > 0:
+                mass = 0.0
+                break
+            totals[:size] = np.exp(-peak)
+            for state in range(1, n_states):
+                column = first + state - 1
+                _spread_odds(starts, factors, column, free[:n_free], is_listed, odds[state])
+                _add_scaled(totals, odds[state], np.exp(own[column] - peak), size)
+            for prefix in range(size):
+                totals[prefix] = weights[prefix] / totals[prefix]
+            log_scale += np.log(mass) + tilted_peak - peak
+            place, before, mass = 0, mass, 0.0
+            for state in range(n_states):
+                if is_listed[at + state]:
+                    score = tilt[at + state] + (own[first + state - 1] if state else 0.0)
+                    scale = np.exp(score - tilted_peak) / before
+                    mass += _extend(weights[place:], totals, odds[state], scale, size, state > 0)
+                    place += size
+            size = place
+            if n_listed > 1:
+                free[n_free], n_free = target, n_free + 1
+            elif only:
+                _add_scaled(own, effects[first + only - 1], 1.0, len(own))
+        log_mass[row] = log_scale + np.log(mass)
+        if mass > 0:
+            for leaf in range(min(size, leaves.shape[1])):
+                leaves[row, leaf] = weights[leaf] / mass
+            _fold(starts, is_listed, weights, size, mass, marginals[row])
+
+
+@kernel
+def _spread_odds(
+    starts: Array, factors: Array, column: int, free: Array, is_listed: Array, odds: Array
+) -> None:
+    """What each outcome of the `free` targets multiplies the odds of one later state by."""
+    odds[0], size = 1.0, 1
+    for target in free:
+        first, at, n_listed = starts[target], starts[target] + target, 0
+        for state in range(starts[target + 1] - first + 1):
+            n_listed += is_listed[at + state]
+        place = size * n_listed
+        for state in range(starts[target + 1] - first, 0, -1):  # backwards: the source goes last
+            if is_listed[at + state]:
+                place -= size
+                factor, part = factors[first + state - 1, column], odds[place:]
+                for prefix in range(size):
+                    part[prefix] = odds[prefix] * factor
+        size *= n_listed
+
+
+@kernel
+def _add_scaled(total: Array, values: Array, scale: float, size: int) -> None:
+    for at in range(size):
+        total[at] += scale * values[at]
+
+
+@kernel
+def _extend(
+    weights: Array, shares: Array, odds: Array, scale: float, size: int, has_odds: bool
+) -> float:
+    mass = 0.0
+    for prefix in range(size):
+        weight = scale * shares[prefix] * (odds[prefix] if has_odds else 1.0)
+        weights[prefix] = weight
+        mass += weight
+    return mass
+
+
+@kernel
+def _fold(
+    starts: Array, is_listed: Array, weights: Array, size: int, mass: float, marginals: Array
+) -> None:
+    """Sum the targets out of `weights` from the last to the first, noting each one's marginal."""
+    for target in range(len(starts) - 2, -1, -1):
+        states, n_listed = range(starts[target] + target, starts[target + 1] + target + 1), 0
+        for state in states:
+            n_listed += is_listed[state]
+        size, place = size // n_listed, 0
+        for state in states:
+            if is_listed[state] and n_listed == 1:
+                marginals[state] = 1.0
+            elif is_listed[state]:
+                part, total = weights[place:], 0.0
+                for prefix in range(size):
+                    total += part[prefix]
+                marginals[state] = min(total / mass, 1.0)
+                if place:
+                    _add_scaled(weights, part, 1.0, size)
+                place += size
+
+
+@kernel
+def draw_outcomes(
+    starts: Array,
+    order: Array,
+    factors: Array,
+    own_odds: Array,
+    gains: Array,
+    n_weighted: Array,
+    uniforms: Array,
+    outcomes: Array,
+    log_weights: Array,
+    means: Array,
+) -> None:
+    """Ancestral samples, in which a row's first `n_weighted` targets are steered by `gains`.
+
+    `gains` is ``exp(tilts)``, and `log_weights` (n, size) makes up for the steering. If it has
+    rows, `outcomes` (n, size, m) gets the samples by `order`, and `means` (n, columns) their
+    weighted mean, in which each later target counts by its probability and not by its draw.
+    """
+    n_targets, n_columns = len(starts) - 1, starts[-1]
+    binary = (starts[1:] - starts[:-1] == 1).all()
+    odds, codes = np.empty(n_columns), np.empty(n_targets, np.int32)
+    for row in range(len(own_odds)):
+        peak, total, steered, own = -np.inf, 0.0, n_weighted[row], own_odds[row]
+        for draw in range(uniforms.shape[1]):
+            levels = uniforms[min(row, len(uniforms) - 1), draw]
+            for column in range(n_columns):
+                odds[column] = own[column]
+            log_weight = _draw(starts, factors, odds, gains[row], steered, levels, codes, binary)
+            log_weights[row, draw] = log_weight
+            if len(outcomes):
+                outcome = outcomes[row, draw]
+                for target in range(n_targets):
+                    outcome[np.uint64(order[target])] = codes[target]
+            if len(means) and log_weight > -np.inf:
+                if log_weight > peak:
+                    shrink, peak = np.exp(peak - log_weight), log_weight
+                    total *= shrink
+                    _add_scaled(means[row], means[row], shrink - 1, n_columns)
+                weight = np.exp(log_weight - peak)
+                total += weight
+                _add_expected(starts, odds, codes, steered, weight, means[row], binary)
+        if total > 0:
+            for column in range(n_columns):
+                means[row, column] /= total
+
+
+@kernel
+def _draw(
+    starts: Array,
+    factors: Array,
+    odds: Array,
+    gains: Array,
+    steered: int,
+    levels: Array,
+    codes: Array,
+    binary: bool,
+) -> float:
+    """Fill `codes`, leave each state's odds given its parents in `odds`; return the log-weight."""
+    weight, log_weight = 1.0, 0.0
+    for target in range(steered if binary else len(codes)):
+        first, stop, at = starts[target], starts[target + 1], starts[target] + target
+        total, tilted = 1.0, gains[at]
+        for column in range(first, stop):
+            odds[column] = max(min(odds[column], HUGE), 1 / HUGE)
+            total += odds[column]
+            tilted += odds[column] * gains[column + target + 1]
+        weight *= tilted / total
+        if weight < 1 / HUGE:
+            weight, log_weight = 1.0, log_weight + np.log(weight)
+        left, code = levels[target] * tilted - gains[at], 0
+        for column in range(first, stop):
+            if left >= 0 and gains[column + target + 1] > 0:
+                left, code = left - odds[column] * gains[column + target + 1], column - first + 1
+        codes[target] = code
+        if code:
+            _multiply(odds[stop:], factors[first + code - 1, stop:])
+    for label in range(np.uint64(steered if binary else len(codes)), np.uint64(len(codes))):
+        codes[label] = on = levels[label] * odds[label] >= 1 - levels[label]
+        if on:
+            later = np.int64(label) + 1
+            _multiply(odds[later:], factors[label, later:])
+    return log_weight + np.log(weight)
+
+
+@kernel
+def _multiply(values: Array, factors: Array) -> None:
+    for at in range(len(values)):
+        values[at] *= factors[at]
+
+
+@kernel
+def _add_expected(
+    starts: Array,
+    odds: Array,
+    codes: Array,
+    steered: int,
+    weight: float,
+    sums: Array,
+    binary: bool,
+) -> None:
+    for target in range(steered):
+        if codes[target]:
+            sums[starts[target] + codes[target] - 1] += weight
+    if binary:
+        later_odds, later_sums = odds[steered:], sums[steered:]
+        for label in range(len(later_odds)):
+            on = later_odds[label] if later_odds[label] < HUGE else HUGE
+            later_sums[label] += weight * on / (1 + on)
+        return
+    for target in range(steered, len(codes)):
+        total = 1.0
+        for column in range(starts[target], starts[target + 1]):
+            total += odds[column]
+        for column in range(starts[target], starts[target + 1]):
+            sums[column] += weight * odds[column] / total
+
+
+@kernel
+def forest_marginals(order: Array, parents: Array, if_off: Array, if_on: Array) -> None:
+    """Turn P(on | the parent is off) into P(on), for labels with at most one parent (else -1)."""
+    for row in range(len(if_off)):
+        on = if_off[row]
+        for label in order:
+            if parents[label] >= 0:
+                on[label] += on[parents[label]] * (if_on[row, label] - on[label])
+
+
+@kernel
+def small_poisson_quantiles(levels: Array, means: Array) -> Array:
+    """The Poisson quantile for each pair, by adding up probabilities from 0."""
+    counts = np.zeros(len(means))
+    for at in range(len(means)):
+        mass = np.exp(-means[at])
+        left, count = levels[at] - mass, 0
+        while left > 0 and mass > 1e-40:
+            count += 1
+            mass *= means[at] / count
+            left -= mass
+        counts[at] = count
+    return counts

@@ -1,0 +1,161 @@
+"""Kernels that score a chain's outcomes and look for the best, laid out as in `chain_kernels`."""
+
+import numpy as np
+
+from mtgraph.jit import kernel
+from mtgraph.rows import Array
+
+TIE = 1e-12
+
+
+@kernel
+def score_outcomes(starts: Array, effects: Array, scores: Array, outcomes: Array) -> Array:
+    """(n, K): the log-probabilities of `outcomes` (n or 1, K, m)."""
+    totals = np.zeros((len(scores), outcomes.shape[1]))
+    own = np.empty(scores.shape[1])
+    for row in range(len(scores)):
+        for number in range(outcomes.shape[1]):
+            codes = outcomes[min(row, len(outcomes) - 1), number]
+            for column in range(len(own)):
+                own[column] = scores[row, column]
+            for target in range(len(codes)):
+                first, stop = starts[target], starts[target + 1]
+                totals[row, number] -= _log_total(own, first, stop)
+                if codes[target]:
+                    held = first + codes[target] - 1
+                    totals[row, number] += own[held]
+                    later, pushed = own[stop:], effects[held, stop:]
+                    for column in range(len(later)):
+                        later[column] += pushed[column]
+    return totals
+
+
+@kernel
+def _log_total(scores: Array, first: int, stop: int) -> float:
+    """The log-sum-exp of 0 and ``scores[first:stop]``."""
+    if stop == first + 1:
+        return max(scores[first], 0.0) + np.log(1 + np.exp(-abs(scores[first])))
+    peak = 0.0
+    for column in range(first, stop):
+        peak = max(peak, scores[column])
+    total = np.exp(-peak)
+    for column in range(first, stop):
+        total += np.exp(scores[column] - peak)
+    return peak + np.log(total)
+
+
+@kernel
+def branch_and_bound(
+    starts: Array,
+    effects: Array,
+    scores: Array,
+    tilts: Array,
+    log_cutoff: float,
+    max_nodes: int,
+    best_codes: Array,
+    best_scores: Array,
+    proved: Array,
+) -> None:
+    """Depth-first search, likelier branch first, for an outcome that beats `best_scores`.
+
+    No tilt is positive, so a prefix bounds its completions. A branch other than the likeliest is
+    left out if it is below `log_cutoff`; that, or passing `max_nodes`, may leave a row unproved.
+    """
+    n_targets = len(starts) - 1
+    own, branches = np.empty(scores.shape[1]), np.empty(tilts.shape[1])
+    codes, held = np.zeros(n_targets, np.int32), np.empty(n_targets, np.int64)
+    n_held = np.zeros(n_targets + 1, np.int64)
+    for row in range(len(scores)):
+        best, skipped = best_scores[row], -np.inf
+        target, prefix, n_nodes, entering = 0, 0.0, 0, True
+        while target >= 0 and n_nodes <= max_nodes:
+            first, stop = starts[target], starts[target + 1]
+            at = first + target
+            if entering:
+                n_nodes += 1
+                for column in range(first, stop):
+                    score = scores[row, column]
+                    for place in range(n_held[target]):
+                        score += effects[held[place], column]
+                    own[column] = score
+                prefix -= _log_total(own, first, stop)
+                branches[at] = prefix + tilts[row, at]
+                for column in range(first, stop):
+                    state = column + target + 1
+                    branches[state] = prefix + own[column] + tilts[row, state]
+            code = 0
+            for other in range(1, stop - first + 1):
+                if branches[at + other] > branches[at + code] + TIE:
+                    code = other
+            prefix, branches[at + code] = branches[at + code], -np.inf
+            if not prefix > best + TIE or (prefix < log_cutoff and not entering):
+                target, skipped, entering = target - 1, max(skipped, prefix), False
+                continue
+            codes[target] = code
+            entering = target < n_targets - 1
+            if entering:
+                held[n_held[target]] = first + code - 1
+                n_held[target + 1] = n_held[target] + (code > 0)
+                target += 1
+            else:
+                best = prefix
+                for place in range(n_targets):
+                    best_codes[row, place] = codes[place]
+        best_scores[row], proved[row] = best, target < 0 and skipped <= best + TIE
+
+
+@kernel
+def beam_search(
+    starts: Array,
+    effects: Array,
+    scores: Array,
+    tilts: Array,
+    width: int,
+    best_codes: Array,
+    best_scores: Array,
+    proved: Array,
+) -> None:
+    """Keep the `width` best prefixes. A row is proved if no dropped prefix beats its result."""
+    n_targets = len(starts) - 1
+    own, values = np.empty(scores.shape[1]), np.empty((2, width + 1))
+    # A prefix is its last state other than a first one, which links to the one before.
+    tails = np.empty((2, width + 1), np.int64)
+    added = np.empty(width + 1, np.int64)
+    link_columns, links = np.empty((2, n_targets * width), np.int64)
+    for row in range(len(scores)):
+        values[0, 0], tails[0, 0], size, n_links, dropped = 0.0, -1, 1, 0, -np.inf
+        for target in range(n_targets):
+            first, stop = starts[target], starts[target + 1]
+            old, new, n_kept = target % 2, 1 - target % 2, 0
+            for member in range(size):
+                for column in range(first, stop):
+                    score, link = scores[row, column], tails[old, member]
+                    while link >= 0:
+                        score, link = score + effects[link_columns[link], column], links[link]
+                    own[column] = score
+                prefix = values[old, member] - _log_total(own, first, stop)
+                for code in range(stop - first + 1):
+                    column, place = first + code - 1, n_kept
+                    value = prefix + tilts[row, first + target + code]
+                    value += own[column] if code else 0.0
+                    while place and value > values[new, place - 1] + TIE:
+                        values[new, place] = values[new, place - 1]
+                        tails[new, place], added[place] = tails[new, place - 1], added[place - 1]
+                        place -= 1
+                    values[new, place], tails[new, place] = value, tails[old, member]
+                    added[place] = column if code else -1
+                    if n_kept == width:
+                        dropped = max(dropped, values[new, width])
+                    n_kept = min(n_kept + 1, width)
+            size = n_kept
+            for member in range(size):
+                if added[member] >= 0:
+                    link_columns[n_links], links[n_links] = added[member], tails[new, member]
+                    tails[new, member], n_links = n_links, n_links + 1
+        best_scores[row], link = values[n_targets % 2, 0], tails[n_targets % 2, 0]
+        proved[row] = dropped <= best_scores[row] + TIE
+        for target in range(n_targets - 1, -1, -1):
+            best_codes[row, target] = 0
+            if link >= 0 and link_columns[link] >= starts[target]:
+                best_codes[row, target] = link_columns[link] - starts[target] + 1
+                link = links[link]

@@ -1,0 +1,129 @@
+"""Fit a GLM for each target of a network, given the features and its parents."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from mtgraph import glm
+from mtgraph.distributions.network import Network
+from mtgraph.distributions.regressions import Regressions
+from mtgraph.features import FeatureEncoder, Scaling
+from mtgraph.models.data import TrainingData
+from mtgraph.rows import Array, Matrix
+from mtgraph.targets import TargetSpace
+
+N_FOLDS = 5
+
+
+def families_of(space: TargetSpace, family: Any = None) -> tuple[glm.Family, ...]:
+    """Each target's family: that of its kind, with the link that `family` may declare."""
+
+    def one(kind: str, n_states: int, declared: Any) -> glm.Family:
+        if declared is not None and not isinstance(declared, str):
+            return glm.Family.of(declared, n_states)
+        if n_states == 2:
+            link = str(declared).lower()
+            return glm.Family("binary", link if link in ("probit", "cloglog") else "")
+        return glm.Family(kind, n_states=n_states)
+
+    by_name = family if isinstance(family, Mapping) else dict.fromkeys(space.names, family)
+    keys = list(
+        zip(space.kinds, space.n_states.tolist(), map(by_name.get, space.names), strict=True)
+    )
+    distinct = {key: one(*key) for key in set(keys)}
+    return tuple(distinct[key] for key in keys)
+
+
+@dataclass(frozen=True, eq=False)
+class InputScaling(Scaling):
+    """Scales the inputs of numeric parents, so that their units do not change the answer."""
+
+    @classmethod
+    def of(cls, network: Network, data: TrainingData, standardize: bool) -> Self:
+        n_inputs = network.input_starts[-1]
+        fill, center, scale = np.zeros(n_inputs), np.zeros(n_inputs), np.ones(n_inputs)
+        if len(network.edges) and not sparse.issparse(data.Y):
+            inputs = network.inputs(data.Y)
+            shares = data.weights[:, None] * ~np.isnan(inputs)
+            shares /= np.maximum(shares.sum(axis=0), 1e-300)
+            fill = np.nansum(shares * inputs, axis=0)
+            if standardize and not network.space.is_discrete:
+                numeric = network.space.n_states[network.input_owners] == 0
+                spread = np.sqrt(np.nansum(shares * (inputs - fill) ** 2, axis=0))
+                varies = spread > 1e-14 * np.abs(fill)
+                center, scale = fill * numeric, np.where(numeric & varies, spread, 1.0)
+        return cls(fill, center, scale)
+
+    def __call__(self, network: Network, Y: Matrix) -> Matrix:
+        """(n, q): the inputs as fitting sees them, with the mean in each gap."""
+        if not len(network.edges):
+            return sparse.csc_array((Y.shape[0], len(self.fill)))
+        return self.standardize(self.impute(network.inputs(Y)))
+
+
+@dataclass(frozen=True)
+class RegressionFitter:
+    """The GLMs of one network, on data whose features are standardised.
+
+    Attributes
+    ----------
+    scaling
+        Of the parents' inputs.
+    """
+
+    network: Network
+    families: tuple[glm.Family, ...]
+    encoder: FeatureEncoder
+    scaling: InputScaling
+    n_jobs: int | None = None
+
+    def problem(
+        self, data: TrainingData, cells: Matrix | None = None, weights: Array | None = None
+    ) -> glm.Problem:
+        """The regressions on `data`. `cells` (n, m) masks them; `weights` (n, m) scales them."""
+        if weights is not None:
+            weights = weights * data.weights[:, None]
+        elif (data.weights != 1).any():
+            weights = data.weights
+        return glm.Problem(
+            data.X,
+            data.Y,
+            self.families,
+            Z=self.scaling(self.network, data.Y),
+            allowed=self.network.allowed,
+            cells=cells,
+            weights=weights,
+            offset=data.offset,
+            names=data.space.names,
+        )
+
+    def penalty(
+        self,
+        problem: glm.Problem,
+        data: TrainingData,
+        alpha: Any,
+        l1_ratio: float,
+        groups: Array | None = None,
+    ) -> glm.Penalty:
+        """The penalty for a model's parameters. `groups` (m,) marks targets that share theirs."""
+        is_auto = isinstance(alpha, str) and alpha == "auto"
+        if not is_auto and not isinstance(alpha, Real):
+            raise ValueError(f"alpha must be 'auto' or a number, not {alpha!r}.")
+        given = glm.Penalty(1.0 if is_auto else float(alpha), l1_ratio=l1_ratio)
+        if not is_auto:
+            return given
+        held_out = data.held_out(N_FOLDS)
+        return glm.choose_penalty(problem, held_out, l1_ratio, groups=groups, n_jobs=self.n_jobs)
+
+    def factors(self, fitted: glm.Coefficients, *, raw: bool = True) -> Regressions:
+        """The factors for what `glm.fit` made of a `problem`, on `raw` or scaled features."""
+        coef, intercept = fitted.coef, fitted.intercept
+        if raw:
+            coef, intercept = self.encoder.to_raw(coef, intercept)
+        parent_coef, intercept = self.scaling.to_raw(fitted.parent_coef, intercept)
+        fitted = replace(fitted, coef=coef, parent_coef=parent_coef, intercept=intercept)
+        return Regressions(self.network, self.families, fitted)

@@ -1,0 +1,268 @@
+"""Directed distributions against the product of their factors, written out by hand."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special, stats
+
+import mtgraph as mt
+from mtgraph.distributions.directed import directed_distribution
+from mtgraph.distributions.network import Network
+from mtgraph.distributions.regressions import Regressions
+from mtgraph.distributions.sequential import SequentialDistribution
+from mtgraph.distributions.sequential_labels import ChainDistribution, SequentialLabels
+from mtgraph.glm import Coefficients, Family
+from mtgraph.models.joint.directed_fit import families_of
+from mtgraph.rows import Lazy
+from mtgraph.targets import TargetSpace
+
+
+def factors_of(space, edges, slopes, families=None, dispersion=1.0, order=None):
+    families = families or families_of(space)
+    starts = np.cumsum([0, *(family.width for family in families)])
+    m, Y = space.n_targets, np.array([[1e-9], [1e3]]).repeat(space.n_targets, axis=1)
+    Y[0, space.is_count] = 0
+    network = Network.of(space, Y, np.array(edges, np.int64).reshape(-1, 2), order)
+    parts = np.eye(starts[-1]), np.array(slopes, float), np.zeros(starts[-1])
+    fitted = Coefficients(*parts, dispersion * np.ones(m), starts, np.zeros(m, bool))
+    return Regressions(network, families, fitted)
+
+
+def lazy(scores):
+    return Lazy(np.asarray, np.array(scores, float))
+
+
+def random_model(rng, n_states, density=1.0, strength=1.5, n_rows=3):
+    space, order = TargetSpace.of_states(n_states), rng.permutation(len(n_states))
+    edges = [pair for pair in itertools.combinations(order, 2) if rng.random() < density]
+    shape = sum(k - 1 for k in n_states), sum(1 if k == 2 else k for k in n_states)
+    factors = factors_of(space, edges, strength * rng.normal(size=shape), order=order)
+    return factors, 1.5 * rng.normal(size=(n_rows, shape[1]))
+
+
+def joint(factors, scores):
+    """(n, K): the log-probability of every outcome."""
+    space, fitted = factors.network.space, factors.coefficients
+    outcomes, firsts = space.outcomes(), np.cumsum([0, *(space.n_states - 1)])
+    total = np.zeros((len(scores), len(outcomes)))
+    for target in range(space.n_targets):
+        own = scores[:, None, fitted.columns(target)].repeat(len(outcomes), axis=1)
+        for parent, child in factors.network.edges:
+            for state in range(1, space.n_states[parent] * (child == target)):
+                slope = fitted.parent_coef[firsts[parent] + state - 1, fitted.columns(target)]
+                own[:, outcomes[:, parent] == state] += slope
+        if space.n_states[target] == 2:
+            own = np.concatenate([0 * own, own], axis=2)
+        total += special.log_softmax(own, axis=2)[:, range(len(outcomes)), outcomes[:, target]]
+    return total
+
+
+def random_tilt(rng, space, n_rows):
+    tilt = rng.normal(size=(n_rows, space.starts[-1])) * (rng.random((n_rows, 1)) < 0.5)
+    tilt[rng.random(tilt.shape) < 0.3] = -np.inf
+    tilt[np.arange(n_rows)[:, None], space.starts[:-1] + rng.integers(space.n_states)] = 0
+    return tilt
+
+
+def table_of(factors, scores, tilt):
+    space = factors.network.space
+    tilted = joint(factors, scores) + tilt[:, space.starts[:-1] + space.outcomes()].sum(axis=2)
+    table = mt.TableDistribution.of_codes(space, space.outcomes(), special.softmax(tilted, axis=1))
+    return table, special.logsumexp(tilted, axis=1)
+
+
+KINDS = [ChainDistribution, SequentialLabels, directed_distribution]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@given(st.lists(st.sampled_from([2, 2, 2, 3, 4, 1]), min_size=1, max_size=5), st.integers(0, 999))
+def test_small_networks_equal_enumeration(kind, n_states, seed):
+    rng = np.random.default_rng(seed)
+    factors, scores = random_model(rng, n_states, density=rng.choice([0.4, 1]))
+    tilt = random_tilt(rng, factors.network.space, 3) if seed % 3 else 0
+    p = kind(factors, lazy(scores))
+    table, log_mass = table_of(factors, scores, tilt + np.zeros((3, sum(n_states))))
+    if seed % 3:
+        p, normaliser = p.reweight(tilt)
+        np.testing.assert_allclose(normaliser, log_mass, atol=1e-9)
+    Y = np.where(rng.random((3, len(n_states))) < 0.3, np.nan, table.sample(1, 0)[:, 0])
+    queries = {
+        "marginals": (),
+        "mode": (),
+        "entropy": (),
+        "mean": (),
+        "covariance": (),
+        "log_prob": (Y,),
+        "marginal": tuple(range(len(n_states)))[::-2],
+    }
+    for name, arguments in queries.items():
+        found, wanted = (getattr(q, name)(*arguments) for q in (p, table))
+        np.testing.assert_allclose(found, wanted, atol=1e-8, err_msg=name)
+        assert p.is_exact(name)
+    np.testing.assert_allclose(p.top_k(3)[1], table.top_k(3)[1], atol=1e-8)
+    if set(n_states) == {2}:
+        np.testing.assert_allclose(p.regret(table.decode("f1"), "f1"), 0, atol=1e-8)
+        np.testing.assert_allclose(p.count_probabilities(), table.count_probabilities(), atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+@pytest.mark.parametrize("n_states", [[2] * 7, [3, 2, 4, 1, 2]])
+@pytest.mark.parametrize("has_evidence", [False, True])
+def test_estimates_are_close_and_flagged(kind, n_states, has_evidence):
+    rng = np.random.default_rng(0)
+    factors, scores = random_model(rng, n_states, strength=0.8, n_rows=6)
+    tilt = random_tilt(rng, factors.network.space, 6) if has_evidence else None
+    p = kind(factors, lazy(scores), "approximate")._given(tilt)
+    table, log_mass = table_of(
+        factors, scores, np.zeros((6, sum(n_states))) if tilt is None else tilt
+    )
+    np.testing.assert_allclose(p.marginals(), table.marginals(), atol=0.05)
+    np.testing.assert_allclose(p.marginal(0, 2), table.marginal(0, 2), atol=0.05)
+    np.testing.assert_allclose(p.entropy(), table.entropy(), atol=0.15)
+    np.testing.assert_allclose(p._map(lambda block: block._log_mass()), log_mass, atol=0.1)
+    np.testing.assert_allclose(p.sample(3000, 0).mean(axis=1), table.mean(), atol=0.12)
+    np.testing.assert_allclose(p[2:4].marginals(), p.marginals()[2:4], atol=1e-12)
+    assert not any(map(p.is_exact, ["marginals", "marginal", "entropy", "hamming"]))
+    assert p.is_exact("log_prob") == p.is_exact("sample") == (not has_evidence)
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_evidence_that_leaves_few_targets_free_is_exact_row_by_row(kind):
+    rng = np.random.default_rng(1)
+    factors, scores = random_model(rng, [2] * 40, strength=0.5, n_rows=2)
+    p, free = kind(factors, lazy(scores)), [3, 17, 30]
+    Y = p.sample(1, 0)[:, 0].astype(float)
+    completions = np.tile(Y[0], (8, 1))
+    completions[:, free] = list(itertools.product([0, 1], repeat=3))
+    log_probs = p[[0] * 8].log_prob(completions)
+    Y[0, free], Y[1, 2:] = np.nan, np.nan
+    given = p.condition(Y)
+    np.testing.assert_allclose(given.marginals()[0], special.softmax(log_probs) @ completions)
+    np.testing.assert_allclose(p[0].log_prob(Y[:1]), special.logsumexp(log_probs))
+    assert [given[row].is_exact("marginals") for row in (0, 1)] == [True, False]
+    for query in (
+        lambda q: q.marginal(3, 30),
+        lambda q: q.decode("jaccard"),
+        lambda q: q.entropy(),
+    ):
+        np.testing.assert_allclose(query(given), np.concatenate([query(given[0]), query(given[1])]))
+    with pytest.warns(mt.ApproximationWarning):
+        p.log_prob(Y)
+    assert not p.non_empty().is_exact("marginals")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_extreme_scores(kind):
+    factors = factors_of(TargetSpace.of_states([2, 2]), [(0, 1)], [[0, 2], [0, 0]])
+    p = kind(factors, lazy([[1000, -1000], [0, -1000]]))
+    np.testing.assert_allclose(p.marginals(), [[1, 0], [0.5, 0]], atol=1e-12)
+    np.testing.assert_allclose(p.log_prob([[0, 1], [1, 1]]), [-2000, -998 - np.log(2)])
+    np.testing.assert_allclose(p.condition({1: 1}).marginals()[1], [special.expit(2), 1])
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_greedy_beam_and_cutoff_on_the_chain_that_misleads_them(kind):
+    logit = special.logit
+    factors = factors_of(TargetSpace.of_states([2, 2]), [(0, 1)], [[0, logit(0.6) - 30], [0, 0]])
+    p = kind(factors, lazy([[logit(0.6), 30]]))
+    for options, mode in [
+        ({}, [0, 1]),
+        ({"beam": 1}, [1, 1]),
+        ({"beam": 2}, [0, 1]),
+        ({"cutoff": 0.6}, [1, 1]),
+        ({"cutoff": 0.3}, [0, 1]),
+    ]:
+        searched = p.with_search(**options)
+        assert searched.mode().tolist() == searched.decode("subset").tolist() == [mode]
+        assert searched.is_exact("mode") == (mode == [0, 1])
+    with pytest.raises(ValueError, match="beam must be a positive"):
+        p.with_search(beam=0)
+
+
+@pytest.mark.parametrize("options", [{"beam": 1}, {"beam": 5}, {"cutoff": 0.02}, {"max_nodes": 20}])
+def test_a_proof_is_never_wrong(options):
+    rng = np.random.default_rng(2)
+    factors, scores = random_model(rng, [2, 3, 2, 2, 4, 2, 2, 2, 3], strength=3, n_rows=60)
+    tilt = random_tilt(rng, factors.network.space, 60)
+    best = table_of(factors, scores, tilt)[0].mode()
+    for kind in KINDS[:2]:
+        p = kind(factors, lazy(scores))._given(tilt)
+        found, proved = p.with_search(**options)._block(slice(None))._mode()
+        assert (p.mode() == best).all()
+        assert proved.any() or options in ({"beam": 1}, {"max_nodes": 20})
+        assert (found == best)[proved].all()
+
+
+def numeric_space(*kinds):
+    states = tuple((0, 1) if kind == "binary" else () for kind in kinds)
+    return TargetSpace(tuple(range(len(kinds))), kinds, states)
+
+
+def test_independent_targets_are_in_closed_form():
+    space = numeric_space("poisson", "negbin", "gamma", "gaussian", "binary")
+    factors = factors_of(space, [], np.zeros((5, 5)), dispersion=0.4)
+    p = directed_distribution(factors, lazy([[*np.log([3.5, 6.0, 2.0]), -1.0, 1.0]]))
+    laws = [
+        stats.poisson(3.5),
+        stats.nbinom(2.5, 2.5 / 8.5),
+        stats.gamma(2.5, scale=0.8),
+        stats.norm(-1, 0.4**0.5),
+        stats.bernoulli(special.expit(1)),
+    ]
+    np.testing.assert_allclose(p.mean()[0], [law.mean() for law in laws])
+    np.testing.assert_allclose(p.covariance()[0], np.diag([law.var() for law in laws]))
+    np.testing.assert_allclose(p.quantile(0.8)[0], [law.ppf(0.8) for law in laws])
+    np.testing.assert_allclose(p.mode()[0], [3, 3, 1.2, -1, 1])
+    wanted = laws[0].logpmf(2) + laws[2].logpdf(1.5) + laws[4].logpmf(0)
+    np.testing.assert_allclose(p.log_prob([[2, np.nan, 1.5, np.nan, 0]]), wanted)
+    np.testing.assert_allclose(p.marginal(1)[0, 0], laws[1].pmf(0))
+    np.testing.assert_allclose(p.condition({1: 9, 4: 0}).mean()[0], [3.5, 9, 2, -1, 0])
+    levels = np.array([[2.5, 7, 1.5, 0, 0.5]])
+    shortfall = [
+        law.expect(lambda y, h=h: np.maximum(h - y, 0))
+        for law, h in zip(laws, levels[0], strict=True)
+    ]
+    np.testing.assert_allclose(p._block(slice(None))._shortfall(levels)[0], shortfall, rtol=1e-6)
+    draws = p.sample(20_000, 0)[0]
+    np.testing.assert_allclose(draws.var(axis=0), [law.var() for law in laws], rtol=0.08)
+    assert all(map(p.is_exact, ["mean", "quantile", "log_prob", "sample", "mode"]))
+
+
+@pytest.mark.parametrize("mean", [2.0, 90.0])
+def test_a_count_and_its_child_equal_a_sum_over_the_count(mean):
+    factors = factors_of(numeric_space("poisson", "binary"), [(0, 1)], [[0, 1.2], [0, 0]])
+    own = -1.2 * np.log1p(mean)
+    p = directed_distribution(factors, lazy([[np.log(mean), own]]))
+    counts = np.arange(300)
+    both = stats.poisson(mean).pmf(counts) * special.expit(own + 1.2 * np.log1p(counts))
+    np.testing.assert_allclose(p.mean()[0], [mean, both.sum()], rtol=2e-3)
+    np.testing.assert_allclose(p.marginals()[0], [1 - np.exp(-mean), both.sum()], rtol=2e-3)
+    np.testing.assert_allclose(p.condition({1: 1}).mean()[0, 0], both @ counts / both.sum(), 2e-3)
+    np.testing.assert_allclose(p.log_prob([[3, 1]]), np.log(both[3]))
+    assert p.quantile(0.9)[0, 0] == stats.poisson(mean).ppf(0.9)
+    assert [p.is_exact("mean"), p.is_exact("log_prob")] == [False, True]
+    assert p.condition({0: 3}).is_exact("mean")
+
+
+def test_a_gaussian_network_agrees_with_its_weighted_samples():
+    slopes = [[0, 0.8, -0.3], [0, 0, 0.5], [0, 0, 0]]
+    space, edges = numeric_space(*["gaussian"] * 3), [(0, 1), (0, 2), (1, 2)]
+    factors = factors_of(space, edges, slopes, dispersion=np.array([1.0, 0.5, 2.0]))
+    scores = lazy([[1.0, -1.0, 0.5]])
+    exact, sampled = directed_distribution(factors, scores), SequentialDistribution(factors, scores)
+    np.testing.assert_allclose(exact.log_prob([[0, 1, 2]]), sampled.log_prob([[0, 1, 2]]))
+    exact, sampled = exact.condition({2: 1.5}), sampled.condition({2: 1.5})
+    np.testing.assert_allclose(exact.mean(), sampled.mean(), atol=0.03)
+    np.testing.assert_allclose(exact.covariance(), sampled.covariance(), atol=0.08)
+    assert [exact.is_exact("mean"), sampled.is_exact("mean")] == [True, False]
+
+
+def test_counts_cannot_explode_down_a_chain():
+    m = 30
+    edges, families = list(itertools.combinations(range(m), 2)), (Family("negbin"),) * m
+    factors = factors_of(numeric_space(*["negbin"] * m), edges, np.eye(m, k=1) * 2, families)
+    draws = directed_distribution(factors, lazy(np.ones((1, m)))).sample(200, 0)
+    assert 1e6 < draws.max() < 100 * np.e * 1001**2
