@@ -39,7 +39,7 @@ def pack(problem: Problem, responses: Array) -> list[Pack]:
     for group in sorted(_same_rows(problem, responses), key=lambda group: -len(group.rows)):
         if packs:
             last = packs[-1]
-            rows = np.union1d(last.rows, group.rows)
+            rows = _union(last.rows, group.rows)
             ours, theirs = widths[last.members].sum(), widths[group.members].sum()
             apart = cost(len(last.rows), ours) + cost(len(group.rows), theirs)
             if cost(len(rows), ours + theirs) <= apart:
@@ -47,6 +47,12 @@ def pack(problem: Problem, responses: Array) -> list[Pack]:
                 continue
         packs.append(group)
     return [Pack(rows if len(rows) else np.arange(1), np.sort(members)) for rows, members in packs]
+
+
+def _union(first: Array, second: Array) -> Array:
+    """As ``np.union1d``, but merging the sorted runs is much faster than its hashing."""
+    both = np.sort(np.concatenate([first, second]), kind="stable")
+    return both[np.diff(both, prepend=-1) > 0]
 
 
 def _same_rows(problem: Problem, responses: Array) -> list[Pack]:

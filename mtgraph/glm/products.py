@@ -21,6 +21,8 @@ def product(A: Matrix, B: Array) -> Array:
         return A @ B
     if isinstance(A, np.ndarray):
         return _padded_product(A, B) if 4 < B.shape[1] < 8 and min(A.shape) > 100 else A @ B
+    if B.shape[1] <= PANEL // 4 and len(B) > 8192:  # a mostly empty panel would flood the cache
+        return A @ B
     result = np.empty((A.shape[0], B.shape[1]), np.float32)
     starts, indices = np.asarray(A.indptr, np.int64), np.asarray(A.indices, np.int32)
     _sparse_product(starts, indices, A.data, np.ascontiguousarray(B, np.float32), result)

@@ -16,7 +16,7 @@ MAX_STEPS = 16
 # The gain in nats for which the walk takes another step. A weak penalty is the riskier mistake.
 WORTH_WEAKENING, WORTH_STRENGTHENING = 0.2, 0.01
 TRIALS = 64  # pairs of a response and a fold that decide a group's penalty
-MANY_ROWS = 20_000  # from here on, one fold for each response is enough
+MANY_ROWS = 10_000  # beyond this many distinct rows, one fold for each response is enough
 TOLERANCE = 1e-3
 MAX_ITER = 30
 
@@ -119,14 +119,25 @@ class _Trials:
 def _sample(problem: Problem, groups: Array, n_folds: int) -> tuple[Array, Array]:
     """The response and the fold of each trial. A group's responses are sampled evenly."""
     responses, folds = [], []
+    folds_each = 1 if _has_many_rows(problem) else n_folds
     for group in range(groups.max() + 1):
         members = np.flatnonzero(groups == group)
         width = sum(problem.families[member].width for member in members) / len(members)
-        most = len(members) * (1 if problem.n_rows > MANY_ROWS else n_folds)
+        most = len(members) * folds_each
         count = min(most, max(int(TRIALS / max(width, 1)), 2))
         responses.append(members[np.arange(count) * len(members) // count])
         folds.append(np.arange(count) % n_folds)
     return np.concatenate(responses), np.concatenate(folds)
+
+
+def _has_many_rows(problem: Problem) -> bool:
+    """Copies count once, so that a weight equals repeating its row."""
+    if problem.n_rows <= MANY_ROWS:
+        return False
+    keys = (problem.X @ np.cos(np.arange(problem.X.shape[1]))).astype(np.float32)
+    if problem.weights is not None:
+        keys = keys[problem.weights.any(axis=1)]
+    return len(np.unique(keys)) > MANY_ROWS
 
 
 def _units(problem: Problem) -> Array:
