@@ -63,7 +63,7 @@ class _Outcome(Mapping[Hashable, Any]):
         column = self._space.column(target)
         if column not in self._columns:
             raise _NeedsTarget(column)
-        return self._space.column_values(column, self._codes[..., self._columns.index(column)])[()]
+        return self._space.column_values(column, self._codes.T[self._columns.index(column)])
 
     __getattr__ = __getitem__
 

@@ -19,6 +19,7 @@ from mtgraph.losses.base import Loss
 from mtgraph.losses.cellwise import ByTarget, CellLoss
 from mtgraph.losses.f_measure import FBeta
 from mtgraph.losses.hamming import Hamming, SubsetZeroOne
+from mtgraph.losses.kendall import KendallTau
 from mtgraph.losses.ranking import PrecisionAtK, RankLoss
 from mtgraph.losses.regression import Absolute, Pinball, Squared
 from mtgraph.losses.scorer import LogLoss, Scorer
@@ -31,6 +32,7 @@ __all__ = [
     "FunctionLoss",
     "Hamming",
     "Jaccard",
+    "KendallTau",
     "LogLoss",
     "Loss",
     "Pinball",
@@ -50,6 +52,7 @@ NAMES: dict[str, Any] = {
     "rank": RankLoss(),
     "squared": Squared(),
     "absolute": Absolute(),
+    "kendall": KendallTau(),
     "log": LogLoss(),
 }
 

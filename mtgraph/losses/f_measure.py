@@ -40,7 +40,8 @@ class FBeta(Loss):
         expansion = self.expansion(p.space.n_targets)
         by_size = np.ascontiguousarray(expansion.coefficients.T)
         moments = np.ascontiguousarray(expansion.moments(p))
-        decisions = _best_top_sets(moments, by_size, _empty_probability(p))
+        most = float(self.beta**2 * p.space.n_targets)
+        decisions = _best_top_sets(moments, by_size, _empty_probability(p), most)
         return decisions, p.is_exact("marginals") & expansion.converged
 
     def risk(self, p: Statistics, H: Array) -> Array:
@@ -73,33 +74,45 @@ def _expansion(beta: float, n_targets: int) -> SizeExpansion:
 
 
 @kernel
-def _best_top_sets(moments: Array, by_size: Array, empty_values: Array) -> Array:
-    """For each size, the best set holds the labels of highest gain. Return the best of these."""
+def _best_top_sets(moments: Array, by_size: Array, empty_values: Array, most: float) -> Array:
+    """For each size, the best set holds the labels of highest gain. Return the best of these.
+
+    `most` is beta² m. From size k to a larger j, a gain falls at least by (most + k) / (most + j),
+    which rules out most sizes once a coarse scan has found a good one.
+    """
     n_rows, n_terms, n_labels = moments.shape
     decisions = np.zeros((n_rows, n_labels), np.int8)
-    gains = np.empty(n_labels)
+    gains, bounds = np.empty(n_labels), np.empty(n_labels + 1)
+    falls = 1 / (most + np.arange(n_labels + 1))
     for row in range(n_rows):
-        best, order = empty_values[row], np.arange(n_labels)
-        for size in range(1, n_labels + 1):
-            gains[:] = 0.0
-            for term in range(n_terms):
-                coefficient, moment = by_size[size - 1, term], moments[row, term]
-                for label in range(n_labels):
-                    gains[label] += coefficient * moment[label]
-            # Gains only fall with the size, so their sum bounds every larger set.
-            if gains.sum() <= best:
-                break
-            if size == 1:
-                _shell_sort(order, gains, n_labels // 3)
-            _shell_sort(order, gains, 1)  # the order changes little from one size to the next
-            value = 0.0
-            for place in range(size):
-                value += gains[order[place]]
-            if value > best + 1e-9:
-                best = value
-                decisions[row] = 0
+        best, best_size, order = empty_values[row], 0, np.arange(n_labels)
+        bounds[:] = np.inf
+        for step in (n_labels // 8 + 1, 1):
+            for size in range(1, n_labels + 1, step):
+                if bounds[size] < best - 1e-9:
+                    continue
+                gains[:] = 0.0
+                for term in range(n_terms):
+                    coefficient = by_size[size - 1, term]
+                    for label in range(n_labels):
+                        gains[label] += coefficient * moments[row, term, label]
+                if gains.sum() < best - 1e-9:
+                    bounds[size:] = -np.inf
+                    break
+                _shell_sort(order, gains, n_labels // 3 if size == 1 else 0)
+                _shell_sort(order, gains, 1)  # the order changes little from one size to the next
+                value = 0.0
                 for place in range(size):
-                    decisions[row, order[place]] = 1
+                    value += gains[order[place]]
+                total, bounds[size] = value, -np.inf
+                for larger in range(size + 1, n_labels + 1):
+                    total += gains[order[larger - 1]]
+                    bounds[larger] = min(bounds[larger], total * (most + size) * falls[larger])
+                if value > best + (1e-9 if size > best_size else -1e-9):  # ties go to fewer labels
+                    best, best_size = value, size
+                    decisions[row] = 0
+                    for place in range(size):
+                        decisions[row, order[place]] = 1
     return decisions
 
 

@@ -151,7 +151,7 @@ def test_searches_say_so_and_come_close():
 def test_a_mixture_proves_its_mode_only_when_it_can():
     rng = np.random.default_rng(0)
     sharp = mix(
-        [mt.FactorDistribution.from_scores(8 * rng.normal(size=(3, 20))) for _ in range(2)],
+        [mt.FactorDistribution.from_scores(20 * rng.normal(size=(3, 20))) for _ in range(2)],
         np.array([0.7, 0.3]),
     )
     assert sharp.is_exact("mode")

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+from sklearn.tree import DecisionTreeClassifier
+
+import mtgraph as mt
+
+X, Y = mt.datasets.election_survey()
+CHAIN = {"chain": mt.ClassifierChain(alpha=1)}
+
+
+def test_means_and_intervals_equal_a_paired_t_test():
+    table = mt.compare(CHAIN, X, Y, ["subset"], KFold(3))
+    chain, independent = (
+        (cross_val_predict(model, X, Y, cv=KFold(3)) != Y).any(axis=1) * 1.0
+        for model in (mt.ClassifierChain(alpha=1, loss="subset"), mt.BinaryRelevance())
+    )
+    assert_allclose(table["subset"], [chain.mean(), independent.mean()])
+    interval = stats.ttest_rel(chain, independent).confidence_interval()
+    assert_allclose(table.loc["chain", ["subset_low", "subset_high"]], interval)
+
+
+def test_copies_within_a_group_do_not_narrow_the_interval():
+    rows = np.repeat(np.arange(200), 4)
+    once, copied = (
+        mt.compare(CHAIN, X.iloc[at], Y.iloc[at], ["log"], 3, groups=at).loc["chain"]
+        for at in (np.arange(200), rows)
+    )
+    widths = [row["log_high"] - row["log_low"] for row in (once, copied)]
+    assert widths[1] == pytest.approx(widths[0], rel=0.25)
+
+
+def test_given_targets_are_evidence_and_are_not_scored():
+    given = [name for name in Y if name != "votes_dole"]
+    table = mt.compare(CHAIN, X, Y, ["hamming"], KFold(3), given=given)
+    alone = mt.compare({"a": mt.BinaryRelevance()}, X, Y[["votes_dole"]], ["hamming"], KFold(3))
+    assert table.loc["chain", "hamming"] < 0.13
+    assert table.loc["independent", "hamming"] == pytest.approx(alone.loc["a", "hamming"], abs=0.02)
+
+
+def test_each_model_has_a_baseline_with_its_features():
+    features, labels = mt.datasets.synthetic("xor", 300)
+    models = {
+        "tree": DecisionTreeClassifier(),
+        "quadratic": mt.ClassifierChain(features=PolynomialFeatures()),
+        "piped": make_pipeline(PolynomialFeatures(), mt.ClassifierChain()),
+    }
+    table = mt.compare(models, features, labels, ["hamming", "log"], 2)
+    assert table.loc["tree", "hamming_high"] < 0
+    assert np.isnan(table.loc["tree", "log"])
+    assert_allclose(table.loc[["quadratic", "piped"], "hamming_difference"], 0, atol=0.02)
+
+
+def test_calibration_equals_scikit_learns_curve():
+    from sklearn.calibration import calibration_curve
+
+    probabilities = mt.BinaryRelevance().fit(X, Y).predict_proba(X)
+    table = mt.calibration(Y, probabilities).query("label == 'republican'")
+    curve = calibration_curve(Y["republican"], probabilities["republican"], n_bins=10)
+    assert_allclose(table[["observed", "predicted"]].T, curve)

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression
+
+import mtgraph as mt
+
+X, Y = mt.datasets.synthetic("dependent", 600)
+
+
+def test_powerset_is_a_softmax_over_the_label_sets():
+    p = mt.LabelPowerset(alpha=2, standardize=False).fit(X, Y).predict_distribution(X)
+    softmax = LogisticRegression(C=0.5, tol=1e-10).fit(X, 2 * Y[:, 0] + Y[:, 1])
+    assert_allclose(p.marginal(0, 1).reshape(-1, 4), softmax.predict_proba(X), atol=1e-4)
+
+
+def test_powerset_keeps_unseen_sets_possible():
+    seen = Y.sum(axis=1) < 2
+    p = mt.LabelPowerset().fit(X[seen], Y[seen]).predict_distribution(X[:5])
+    assert (p.log_prob([[1, 1]]) < -5).all()
+    assert_array_equal(p.condition({0: 1, 1: 1}).mode(), 1)
+
+
+@pytest.mark.parametrize("model", [mt.LabelPowerset, mt.ExactFPlugin])
+def test_rows_with_gaps_are_used(model):
+    # b is mostly hidden where a is on, so the complete rows alone would give P(a) = .5.
+    labels = np.tile([[1, 1], [1, np.nan], [1, np.nan], [0, 0]], (100, 1))
+    marginals = model().fit(np.zeros((400, 1)), labels).predict_proba([[0]])
+    assert_allclose(marginals, [[0.75, 0.75]], atol=0.02)
+
+
+def test_the_plug_in_finds_the_best_decision_for_f():
+    labels = np.repeat([[0, 0], [0, 1], [1, 0], [1, 1]], [400, 50, 250, 300], axis=0)
+    model = mt.ExactFPlugin().fit(np.zeros((1000, 1)), labels)
+    assert model.predict([[0]]).tolist() == [[1, 1]]
+    assert model.predict([[0]], loss="hamming").tolist() == [[1, 0]]
+    assert not hasattr(model, "predict_distribution")
+    with pytest.raises(ValueError, match="no joint distribution"):
+        model.predict([[0]], loss="subset")

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
+
+import mtgraph as mt
+
+X, Y = mt.datasets.election_survey()
+
+
+def test_an_ensemble_averages_probabilities_and_not_votes():
+    members = [mt.BinaryRelevance(alpha=1), mt.ClassifierChain(alpha=1)]
+    p = mt.Ensemble(members, weights=[1, 3]).fit(X, Y).predict_distribution(X)
+    joint = [np.exp(model.fit(X, Y).predict_distribution(X).log_prob(Y)) for model in members]
+    assert_allclose(np.exp(p.log_prob(Y)), np.average(joint, axis=0, weights=[1, 3]))
+    assert p.marginals().index.equals(X.index)
+
+
+def test_an_ensemble_refuses_members_without_a_distribution():
+    with pytest.raises(ValueError, match="gives no distribution"):
+        mt.Ensemble([LogisticRegression()]).fit(X, Y)
+
+
+@pytest.mark.parametrize(("group_size", "error"), [(1, 0.025), (16, 0.1)])
+def test_bootstrap_spread_is_the_standard_error(group_size, error):
+    groups = np.arange(400) // group_size
+    model = mt.BinaryRelevance(alpha=1)
+    fits = mt.bootstrap(model, np.zeros((400, 1)), groups[:, None] % 2, 60, groups=groups)
+    spread = np.std([member.predict_proba([[0]]) for member in fits.models_])
+    assert spread == pytest.approx(error, rel=0.25)
+
+
+def test_bootstrap_widens_a_count_forecast():
+    model, nothing = mt.BinaryRelevance(family="poisson", alpha=1), np.zeros((5, 1))
+    counts = [[2], [30], [11], [50], [7]]
+    p = mt.bootstrap(model, nothing, counts, 40).predict_distribution([[0]])
+    assert p.covariance()[0, 0, 0] > 2 * p.mean()[0, 0]
+    assert p.sample(4000, 0).var() == pytest.approx(p.covariance()[0, 0, 0], rel=0.15)
+    assert p.condition({0: 40}).mean()[0, 0] == pytest.approx(40)
+
+
+@pytest.mark.parametrize("average", ["micro", "macro"])
+def test_tuned_thresholds_come_close_to_the_best(average):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(6000, 3))
+    labels = (features + rng.logistic(size=(6000, 3)) > [1, 2.5, 4]).astype(int)
+    model = mt.TunedThresholds(metric=f"f1_{average}").fit(features[:3000], labels[:3000])
+    marginals, truth = model.predict_proba(features[3000:]), labels[3000:]
+    shared = [f1_score(truth, marginals > t, average=average) for t in (0.1, 0.2, 0.3, 0.5)]
+    found = f1_score(truth, model.predict(features[3000:]), average=average)
+    assert found > max(shared) - 0.01 > shared[-1]
