@@ -41,7 +41,7 @@ def directed_distribution(
     else:
         kind = SequentialLabels if space.is_discrete else SequentialDistribution
         p = kind(factors, base, inference)
-    if inference == "exact" and not p._exact:
+    if inference == "exact" and not p._lists_everything:
         if chain and is_narrow(network, inference):
             return TabulatedNetwork(factors, base, inference)
         raise IntractableError(

@@ -67,6 +67,11 @@ class SequentialDistribution(Distribution):
         with np.errstate(over="ignore"):
             return np.broadcast_to(np.maximum(self._n_choices(), 1).prod(axis=1), len(self))
 
+    @property
+    def _lists_everything(self) -> bool:
+        """Whether the outcomes are few enough to list without any evidence."""
+        return self.space.n_outcomes * self.space.n_targets <= self.budget
+
     def _listable(self) -> Array:
         """(n,): the rows whose outcomes are listed."""
         return self._n_outcomes() <= max(self.budget / self.space.n_targets, 1)

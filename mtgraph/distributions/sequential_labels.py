@@ -60,7 +60,7 @@ class SequentialLabels(SequentialDistribution, DiscreteDistribution):
 
     @property
     def _enumerable(self) -> bool:
-        return super()._enumerable and self.space.n_outcomes * self.space.n_targets <= self.budget
+        return super()._enumerable and self._lists_everything
 
     def _sum_product(self) -> tuple[Array, Array]:
         return self._log_mass(), self._state_marginals()
@@ -151,8 +151,7 @@ class ChainDistribution(SequentialLabels):
 
     @property
     def _cells(self) -> int:
-        listed = self.space.n_outcomes * self.space.n_targets <= self.budget
-        return super()._cells + (int(self.space.n_outcomes) // 512 if listed else 0)
+        return super()._cells + (int(self.space.n_outcomes) // 512 if self._lists_everything else 0)
 
     def _log_scores(self, outcomes: Array) -> Array:
         return self.chain.log_probs(self.base, outcomes)
