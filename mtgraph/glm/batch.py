@@ -1,9 +1,7 @@
 """Responses of one family on the same rows: their arrays, start, penalty and solution."""
 
-from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,11 +11,8 @@ from mtgraph.glm.dispersion import negative_binomial_dispersion, pearson_dispers
 from mtgraph.glm.families import Family
 from mtgraph.glm.likelihood import Likelihood
 from mtgraph.glm.newton import Shrinkage, minimise
-from mtgraph.glm.packing import Pack, pack
 from mtgraph.glm.problem import Coefficients, Problem
-from mtgraph.rows import Array, Matrix, dense, map_threads
-
-Result = TypeVar("Result")
+from mtgraph.rows import Array, Matrix, dense
 
 PSEUDO_COUNT = 0.5  # the weight that a response's unseen outcomes share
 MAX_DISPERSION_ROUNDS = 20
@@ -90,9 +85,8 @@ class Batch:
     def shrinkage(self, alphas: Array, l1_ratio: float) -> Shrinkage:
         """The penalty on each parameter, for the (2, T) feature and parent `alphas`."""
         sizes = [1, self.basis.columns.size - 1, len(self.parents)]
-        alpha = np.vstack([0 * alphas[0], alphas], dtype=self.dtype).repeat(sizes, axis=0)[
-            ..., None
-        ]
+        by_kind = np.vstack([np.zeros_like(alphas[0]), alphas], dtype=self.dtype)
+        alpha = by_kind.repeat(sizes, axis=0)[..., None]
         if self.family.name == "ordinal":  # its one slope appears in every score
             alpha /= max(self.family.width, 1)
         free = np.ones(alpha.shape, bool)
@@ -107,19 +101,15 @@ class Batch:
 
         The dispersion that goes with it is left in ``data.dispersion``.
         """
-        for _ in range(MAX_DISPERSION_ROUNDS):
-            W, converged = minimise(self.data, shrinkage, W, tolerance, max_iter)
-            if not self.family.has_dispersion:
-                break
-            if self.family.name != "negbin":
-                self.data = replace(
-                    self.data, dispersion=pearson_dispersion(self.data, shrinkage, W)
-                )
-                break
+        W, converged = minimise(self.data, shrinkage, W, tolerance, max_iter)
+        if self.family.name in ("gaussian", "gamma"):
+            self.data = replace(self.data, dispersion=pearson_dispersion(self.data, shrinkage, W))
+        for _ in range(MAX_DISPERSION_ROUNDS if self.family.name == "negbin" else 0):
             before = self.data.dispersion
             self.data = replace(self.data, dispersion=negative_binomial_dispersion(self.data, W))
             if np.allclose(before, self.data.dispersion, rtol=10 * tolerance**0.5, atol=1e-7):
                 break
+            W, converged = minimise(self.data, shrinkage, W, tolerance, max_iter)
         return W, converged
 
     def _cells(self, values: Array | None) -> Array | None:
@@ -146,73 +136,12 @@ class Batch:
         return self.data.weighted(self.data.offset).sum(axis=0) / total
 
 
-def map_batches(
-    function: Callable[[Basis, Array, Array], Result],
-    problem: Problem,
-    responses: Array,
-    *,
-    single: bool,
-    rotate: bool,
-    n_jobs: int | None,
-) -> list[Result]:
-    """``function(basis, rows, positions in responses)`` for each batch that the problem needs.
-
-    With `single`, logistic and softmax responses use float32. Threads do not change the batches.
-    """
-
-    def run(one: Pack) -> list[Result]:
-        X = problem.X if len(one.rows) == problem.n_rows else problem.X[one.rows]
-        by_family = defaultdict(list)
-        for member in one.members:
-            by_family[problem.families[responses[member]]].append(member)
-        is_single = single and all(map(_suits_float32, by_family))
-        basis = Basis(
-            X, np.float32 if is_single else float, rotate, _row_weights(problem, one.rows)
-        )
-        chunks = [
-            members[start : start + size]
-            for family, members in by_family.items()
-            for size in [max(_batch_width(X) // max(family.width, 1), 1)]
-            for start in range(0, len(members), size)
-        ]
-        return map_threads(lambda chunk: function(basis, one.rows, np.array(chunk)), chunks, n_jobs)
-
-    packs = pack(problem, responses) if len(responses) else []
-    large = [one for one in packs if len(one.members) > 128]  # these keep the threads busy alone
-    small = [one for one in packs if len(one.members) <= 128]
-    return [
-        result for part in [*map(run, large), *map_threads(run, small, n_jobs)] for result in part
-    ]
-
-
-def _row_weights(problem: Problem, rows: Array) -> Array | None:
-    if problem.weights is None:
-        return None
-    weights = problem.weights[rows].mean(axis=1)
-    return weights if weights.any() else None
-
-
-def _suits_float32(family: Family) -> bool:
-    return family.name == "categorical" or (family.name, family.link) == ("binary", "logit")
-
-
-def _batch_width(X: Matrix) -> int:
-    """Enough score columns to fill vector registers, and few enough to stay near the caches."""
-    length = max(X.shape[0], min(X.shape[1], X.size), 1)
-    return int(np.clip(2**17 // length // 32 * 32, min(64, max(2**24 // length, 8)), 512))
-
-
 def _block(matrix: Matrix, rows: Array, columns: Array) -> Array:
     """Some sorted distinct rows and some columns, dense."""
-    if len(rows) == matrix.shape[0]:
-        return (
-            dense(matrix[:, columns]) if sparse.issparse(matrix) else matrix.take(columns, axis=1)
-        )
-    return (
-        dense(matrix[:, columns][rows])
-        if sparse.issparse(matrix)
-        else matrix[np.ix_(rows, columns)]
-    )
+    if sparse.issparse(matrix):
+        matrix = matrix[:, columns]
+        return dense(matrix if len(rows) == matrix.shape[0] else matrix[rows])
+    return matrix.take(columns, 1) if len(rows) == len(matrix) else matrix[np.ix_(rows, columns)]
 
 
 def _smoothed(

@@ -82,6 +82,9 @@ class Family:
             )
         n_states = int(self.n_states) if self.is_multistate else 2 * (self.name == "binary")
         object.__setattr__(self, "link", self.link or links[0])
+        if n_states == 1:  # with no threshold, an ordinal response would have no score at all
+            object.__setattr__(self, "name", "categorical")
+            object.__setattr__(self, "link", "softmax")
         object.__setattr__(self, "n_states", n_states)
 
     @classmethod

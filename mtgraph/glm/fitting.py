@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mtgraph.glm.batch import Batch, map_batches
+from mtgraph.glm.batch import Batch
 from mtgraph.glm.design import Basis
+from mtgraph.glm.packing import map_batches
 from mtgraph.glm.problem import Coefficients, Penalty, Problem
 from mtgraph.rows import Array, Matrix, check_size, dense
 
@@ -66,12 +67,13 @@ def fit(
     has_parents = np.asarray(problem.allowed.sum(axis=0)).ravel() > 0
     is_penalised = (alphas[0] > 0) | (has_parents & (alphas[1] > 0))
     penalised, plain = np.flatnonzero(is_penalised), np.flatnonzero(~is_penalised)
-    single, tolerance = precision(problem)
-    single &= bool((alphas[0] >= MIN_FLOAT32_ALPHA).all())
+    single = suits_float32(problem) and bool((alphas[0] >= MIN_FLOAT32_ALPHA).all())
+    work = _work(problem)
 
     def solve_penalised(basis: Basis, rows: Array, members: Array) -> _Solution:
         batch = Batch(problem, basis, rows, penalised[members])
         shrinkage = batch.shrinkage(alphas[:, batch.responses], penalty.l1_ratio)
+        tolerance = _tolerance(work, batch.dtype)
         W, converged = batch.solve(shrinkage, batch.start(start), tolerance, max_iter or MAX_ITER)
         return _solution(problem, batch, starts, W, converged, np.zeros_like(converged))
 
@@ -90,17 +92,23 @@ def fit(
     return _gather(problem, starts, solutions)
 
 
-def precision(problem: Problem) -> tuple[bool, float]:
-    """Whether float32 is safe and worth using, and the solver's tolerance."""
+def suits_float32(problem: Problem) -> bool:
+    """Whether the problem is large enough for float32 to pay, and its squares cannot overflow."""
+    values: list[Any] = [A.data if sparse.issparse(A) else A for A in (problem.X, problem.Z)]
+    return _work(problem) >= SMALL_WORK and all(
+        part.min(initial=0) > -1e10 and part.max(initial=0) < 1e10 for part in values
+    )
+
+
+def _work(problem: Problem) -> int:
     width = sum(family.width for family in problem.families)
-    work = (problem.X.size + problem.Z.size + problem.n_rows) * width
-    if work < SMALL_WORK:
-        return False, 1e-15
-    values: list[Any] = [
-        part.data if sparse.issparse(part) else part for part in (problem.X, problem.Z)
-    ]
-    largest = max(max(float(v.max(initial=0)), -float(v.min(initial=0))) for v in values)
-    return largest < 1e10, 1e-7 if work < 10 * SMALL_WORK else 1e-6
+    return (problem.X.size + problem.Z.size + problem.n_rows) * width
+
+
+def _tolerance(work: int, dtype: Any) -> float:
+    if dtype == np.float32:
+        return 1e-7 if work < 10 * SMALL_WORK else 1e-6
+    return 1e-15 if work < SMALL_WORK else 1e-9
 
 
 def _maximum_likelihood(batch: Batch) -> tuple[Array, Array, Array]:

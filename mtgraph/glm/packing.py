@@ -1,13 +1,20 @@
 """Decide which responses are solved together, and on which rows."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 
+from mtgraph.glm.design import Basis
+from mtgraph.glm.families import Family
 from mtgraph.glm.problem import Problem
-from mtgraph.rows import Array
+from mtgraph.glm.products import PANEL
+from mtgraph.rows import Array, Matrix, map_threads
+
+Result = TypeVar("Result")
 
 # A rough model of a pass over the data, in dense multiplications.
 CALL_COST = 500_000  # the interpreter's share
@@ -23,7 +30,58 @@ class Pack(NamedTuple):
     members: Array
 
 
-def pack(problem: Problem, responses: Array) -> list[Pack]:
+def map_batches(
+    function: Callable[[Basis, Array, Array], Result],
+    problem: Problem,
+    responses: Array,
+    *,
+    single: bool,
+    rotate: bool,
+    n_jobs: int | None,
+) -> list[Result]:
+    """``function(basis, rows, positions in responses)`` for each batch that the problem needs.
+
+    With `single`, logistic and softmax responses use float32. Threads do not change the batches.
+    """
+
+    def run(one: Pack) -> list[Result]:
+        X = problem.X if len(one.rows) == problem.n_rows else problem.X[one.rows]
+        by_family = defaultdict(list)
+        for member in one.members:
+            by_family[problem.families[responses[member]]].append(member)
+        dtype = np.float32 if single and all(map(_is_logistic, by_family)) else np.float64
+        basis = Basis(X, dtype, rotate, _row_weights(problem, one.rows))
+        chunks: list[Array] = []
+        for family, members in by_family.items():
+            size = max(_batch_width(X) // max(family.width, 1), 1)
+            chunks += np.split(np.array(members), range(size, len(members), size))
+        return map_threads(partial(function, basis, one.rows), chunks, n_jobs)
+
+    packs = _pack(problem, responses) if len(responses) else []
+    # A pack of several batches keeps the threads busy by itself.
+    large = [run(one) for one in packs if len(one.members) > PANEL]
+    small = map_threads(run, [one for one in packs if len(one.members) <= PANEL], n_jobs)
+    return [result for results in large + small for result in results]
+
+
+def _row_weights(problem: Problem, rows: Array) -> Array | None:
+    if problem.weights is None:
+        return None
+    weights = problem.weights[rows].mean(axis=1)
+    return weights if weights.any() else None
+
+
+def _is_logistic(family: Family) -> bool:
+    return family.name == "categorical" or (family.name, family.link) == ("binary", "logit")
+
+
+def _batch_width(X: Matrix) -> int:
+    """Enough score columns to fill vector registers, and few enough to stay near the caches."""
+    length = max(X.shape[0], min(X.shape[1], X.size), 1)
+    return int(np.clip(2**17 // length // PANEL * PANEL, min(PANEL, max(2**24 // length, 8)), 512))
+
+
+def _pack(problem: Problem, responses: Array) -> list[Pack]:
     """Group `responses` by the rows that count for them.
 
     Groups are merged, with zero weights to fill the gaps, while that makes a pass cheaper.

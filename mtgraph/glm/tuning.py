@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mtgraph.glm.batch import Batch, map_batches
+from mtgraph.glm.batch import Batch
 from mtgraph.glm.design import Basis
-from mtgraph.glm.fitting import precision
+from mtgraph.glm.fitting import suits_float32
+from mtgraph.glm.packing import map_batches
 from mtgraph.glm.problem import Penalty, Problem
 from mtgraph.rows import Array, dense, map_threads
 
@@ -39,7 +40,8 @@ def choose_penalty(
     held_out : (k, n) array
         The share of each row's weight that each fold holds out.
     groups : (T,) array, optional
-        Responses with the same value share their penalties. By default those of one family do.
+        Responses with the same value share their penalties. By default those of one family do,
+        and all that have states.
 
     Returns
     -------
@@ -47,16 +49,14 @@ def choose_penalty(
         Of floats if all responses share them, otherwise of (T,) arrays.
     """
     if groups is None:
-        groups = np.array(
-            [family.name if not family.n_states else "" for family in problem.families]
-        )
+        groups = np.array(["states" if f.n_states else f.name for f in problem.families])
     groups = np.unique(groups, return_inverse=True)[1]
     held_out = np.asarray(held_out) if len(held_out) else np.zeros((1, problem.n_rows))
     trials = _Trials(problem, held_out, groups, l1_ratio, n_jobs)
     position = trials.guess()
     axes = [0, 1, 0] if any(len(batch.parents) for batch in trials.batches) else [0]
     for axis in axes:
-        position[axis] = _descend(trials.loss, position, axis)
+        position[axis] = descend(trials.loss, position, axis)
     alphas = 10 ** position[[0, max(axes)]][:, groups] * trials.units
     alpha, parent_alpha = (float(a[0]) if np.ptp(a) == 0 else a for a in alphas)
     return Penalty(alpha, parent_alpha, l1_ratio)
@@ -83,7 +83,7 @@ class _Trials:
                 weights *= (Y * seen).sum(axis=2, keepdims=True)
             return batch, Y, weights.astype(Y.dtype)
 
-        single, rotate = precision(problem)[0], l1_ratio == 0
+        single, rotate = suits_float32(problem), l1_ratio == 0
         prepared = map_batches(
             prepare, problem, responses, single=single, rotate=rotate, n_jobs=n_jobs
         )
@@ -94,9 +94,7 @@ class _Trials:
 
     def guess(self) -> Array:
         """The penalties that match the information in an average column."""
-        sums = np.hstack(
-            [_information(*pair) for pair in zip(self.batches, self.parameters, strict=True)]
-        )
+        sums = np.hstack(list(map(_information, self.batches, self.parameters)))
         total, count = np.array([np.bincount(self.owners, row) for row in sums]).reshape(2, 2, -1)
         information = np.log10(np.where(total > 1e-12, total / np.maximum(count, 1), 1))
         return np.round(information * (1 - self.l1_ratio / 2) / STEP) * STEP
@@ -122,12 +120,20 @@ def _sample(problem: Problem, groups: Array, n_folds: int) -> tuple[Array, Array
     folds_each = 1 if _has_many_rows(problem) else n_folds
     for group in range(groups.max() + 1):
         members = np.flatnonzero(groups == group)
+        if len(members) > TRIALS and (informative := members[_is_ever_on(problem, members)]).size:
+            members = informative
         width = sum(problem.families[member].width for member in members) / len(members)
         most = len(members) * folds_each
         count = min(most, max(int(TRIALS / max(width, 1)), 2))
         responses.append(members[np.arange(count) * len(members) // count])
         folds.append(np.arange(count) % n_folds)
     return np.concatenate(responses), np.concatenate(folds)
+
+
+def _is_ever_on(problem: Problem, responses: Array) -> Array:
+    """A response that is always 0 says nothing about the penalty."""
+    counts = (abs(problem.Y[:, responses]) > 0).sum(axis=0)
+    return counts.reshape(len(responses), -1).any(axis=1)
 
 
 def _has_many_rows(problem: Problem) -> bool:
@@ -174,8 +180,12 @@ def _held_out_loss(batch: Batch, W: Array, Y: Array, weights: Array) -> Array:
     return weights.sum(axis=(0, 2)) / 2 * np.log(np.maximum(deviance, 1e-300))
 
 
-def _descend(loss: Callable[[Array], Array], start: Array, axis: int) -> Array:
-    """Walk each group downhill along one axis, and interpolate around the best point."""
+def descend(loss: Callable[[Array], Array], start: Array, axis: int) -> Array:
+    """Walk each group downhill along one axis, and interpolate around the best point.
+
+    `loss` maps powers of ten shaped as `start`, (axes, groups), to nats for each group. The result
+    is each group's new power on `axis`.
+    """
 
     def at(offsets: Array) -> Array:
         position = start.copy()

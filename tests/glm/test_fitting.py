@@ -242,3 +242,12 @@ def test_a_fit_that_runs_out_of_steps_says_so(monkeypatch):
 def test_bad_penalties_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         Penalty(**options)
+
+
+@pytest.mark.parametrize(("unit", "alpha"), [(1e20, 1.0), (1.0, 1e-7)])
+def test_large_problems_keep_the_precision_that_they_need(unit, alpha):
+    X, Y = simulate(n=400, d=60, m=5)
+    Y[:, 0] = X[:, 0] > 0
+    fitted = glm.fit(Problem(X * unit, Y), Penalty(alpha * unit**2))
+    gradient = X.T @ (special.expit(fitted.scores(X * unit)) - Y) + alpha * unit * fitted.coef
+    assert np.abs(gradient[:, 0]).max() < 0.01 * alpha

@@ -83,3 +83,26 @@ def test_tiny_data(family, X, k):
     problem = Problem(X, Y, family, Z=Y[:, :1], allowed=np.array([[0, 1, 1]]))
     fitted = glm.fit(problem, glm.choose_penalty(problem, folds(4, k or 1)[:k]))
     assert np.isfinite(fitted.scores(X, Y[:, :1])).all()
+
+
+def test_states_that_a_fold_never_saw_do_not_weaken_the_penalty():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(120, 150)), np.append(np.arange(80) % 3, 3 + np.arange(40))
+    problem = Problem(X, y[:, None], Family("categorical", n_states=43))
+    assert glm.choose_penalty(problem, folds(120)).alpha > 30
+
+
+def test_labels_that_are_never_on_do_not_crowd_out_the_rest():
+    X, y = simulate()
+    Y = np.zeros((len(X), 500))
+    Y[:, [1]] = y
+    alone = glm.choose_penalty(Problem(X, y), folds(200))
+    assert glm.choose_penalty(Problem(X, sparse.csr_array(Y)), folds(200)) == alone
+
+
+@pytest.mark.parametrize("name", ["categorical", "ordinal"])
+def test_a_response_with_one_state(name):
+    X, family = simulate(n=20)[0], Family(name, n_states=1)
+    problem = Problem(X, np.zeros((20, 1)), family)
+    for penalty in glm.choose_penalty(problem, folds(20)), Penalty(0):
+        assert (family.log_probabilities(glm.fit(problem, penalty).scores(X)) == 0).all()
