@@ -49,6 +49,8 @@ def derivatives(family: Family, scores: Array, Y: Array, dispersion: Array) -> D
         return _cumulative_logit(scores, Y)
     if family.link == "logit":
         return _logit(scores, Y)
+    if family.name == "poisson":
+        return _poisson(scores, Y)
     return _exponential_family(family, scores, Y, dispersion)
 
 
@@ -64,6 +66,17 @@ def _logit(scores: Array, Y: Array) -> Derivatives:
     mean = np.divide(odds, total, out=odds)
     curvature = np.divide(mean, total, out=total)
     return Derivatives(loss[..., 0], np.subtract(mean, Y, out=mean), curvature)
+
+
+def _poisson(scores: Array, Y: Array) -> Derivatives:
+    """Half the deviance, which unlike the likelihood stays small beside large counts."""
+    mean = np.exp(np.clip(scores, -MAX_LOG_MEAN, 700))
+    slope = mean - Y
+    loss = np.log(np.maximum(Y, 1e-300))
+    loss -= scores
+    loss *= Y
+    loss += slope
+    return Derivatives(loss[..., 0], slope, mean)
 
 
 def _softmax(scores: Array, Y: Array) -> Derivatives:
@@ -103,16 +116,19 @@ def _cumulative_logit(scores: Array, Y: Array) -> Derivatives:
 
 
 def _exponential_family(family: Family, scores: Array, Y: Array, dispersion: Array) -> Derivatives:
-    """Half the deviance. The curvature is exact where the data cannot make it negative and it is
-    simple, and otherwise Fisher's information."""
+    """Half the deviance, from a statsmodels family.
+
+    The curvature is Fisher's information, made exact where Fisher scoring is slow to converge.
+    """
     model = family.to_statsmodels(dispersion[:, None])
     inside = np.clip(scores, *_SCORE_RANGE[family.link])
     mean = model.link.inverse(inside)
     rate = mean if family.link == "log" else model.link.inverse_deriv(inside)
     gain = rate / model.variance(mean)
     slope = (mean - Y) * gain
-    # Beyond the range the loss goes on as a straight line.
-    loss = model._resid_dev(Y, mean) / 2 + np.maximum(slope * (scores - inside), 0)
+    loss = model.resid_dev(Y, mean) ** 2 / 2
+    if (scores != inside).any():  # beyond the range the loss goes on as a straight line
+        loss += np.maximum(slope * (scores - inside), 0)
     curvature = rate * gain
     if family.name == "negbin":
         curvature *= gain * (1 + dispersion[:, None] * Y)

@@ -251,3 +251,12 @@ def test_large_problems_keep_the_precision_that_they_need(unit, alpha):
     fitted = glm.fit(Problem(X * unit, Y), Penalty(alpha * unit**2))
     gradient = X.T @ (special.expit(fitted.scores(X * unit)) - Y) + alpha * unit * fitted.coef
     assert np.abs(gradient[:, 0]).max() < 0.01 * alpha
+
+
+@pytest.mark.parametrize("name", ["poisson", "negbin", "gamma"])
+def test_means_over_many_orders_of_magnitude(name):
+    rng = np.random.default_rng(0)
+    X, family = rng.normal(size=(300, 2)), Family(name)
+    Y = family.quantile(rng.random(300), 8 + X @ [[3], [-1]], 0.05)[:, None]
+    fitted = glm.fit(Problem(X, Y, family), Penalty(1e-3))
+    np.testing.assert_allclose(stacked(fitted)[:, 0], [8, 3, -1], atol=0.05)
