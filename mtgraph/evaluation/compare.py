@@ -35,6 +35,7 @@ def compare(
     given: Sequence[Hashable] = (),
     sample_weight: Any = None,
     offset: Any = None,
+    target_names: Any = None,
     n_jobs: int | None = None,
     random_state: Any = 0,
     verbose: bool | None = None,
@@ -72,7 +73,11 @@ def compare(
     if not isinstance(models, Mapping) or not models:
         raise ValueError("models must be a dict of models by name, such as {'tree': model}.")
     ours = [model for model in map(_last_step, models.values()) if isinstance(model, Model)]
-    targets = ours[0]._read_targets(Y, None, None) if ours else read_targets(Y)
+    targets = (
+        ours[0]._read_targets(Y, None, target_names)
+        if ours
+        else read_targets(Y, names=target_names)
+    )
     sample = Sample.checked(X, targets, sample_weight, groups, offset)
     named = _named_losses(losses, targets.space)
     known = [

@@ -1,9 +1,11 @@
 """What all models share: checking input, the fitted attributes, and prediction as a query."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
@@ -225,6 +227,12 @@ class Model(BaseEstimator):
     def _has_marginals(self) -> bool:
         return not self._kinds() & {"gaussian", "gamma", "rank"}
 
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        shown = copy.copy(self)
+        if isinstance(graph := vars(self).get("graph"), nx.Graph):
+            vars(shown)["graph"] = _Verbatim(f"<{graph}>")
+        return BaseEstimator.__repr__(shown, N_CHAR_MAX)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_outputs_")
 
@@ -241,6 +249,10 @@ class Model(BaseEstimator):
         tags.target_tags.required = tags.target_tags.multi_output = True
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
+
+
+class _Verbatim(str):
+    __repr__ = str.__str__
 
 
 def index_of(X: Any) -> pd.Index | None:

@@ -1,10 +1,12 @@
 """A true mixture of fitted models."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from joblib import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
@@ -90,6 +92,21 @@ class Ensemble(Wrapper):
         )
         self.models_ = list(progress(fits, "Fitting members", self.verbose, len(members)))
         self.weights_ = weights / weights.sum()
+
+    def effects(
+        self, X: Any, feature: Hashable, sample_weight: Any = None, offset: Any = None
+    ) -> pd.DataFrame:
+        """The members' mean `effects`. A bootstrap adds 95% intervals: ``_low``, ``_high``."""
+        check_is_fitted(self)
+        if not all(hasattr(model, "effects") for model in self.models_):
+            raise ValueError("effects() needs members with linear factors, such as mt.BayesNet.")
+        tables = [model.effects(X, feature, sample_weight, offset) for model in self.models_]
+        like = partial(pd.DataFrame, index=tables[0].index, columns=tables[0].columns)
+        mean = like(np.average(tables, axis=0, weights=self.weights_))
+        if not self.bootstrap:
+            return mean
+        low, high = map(like, np.quantile(tables, [0.025, 0.975], axis=0))
+        return pd.concat([mean, low.add_suffix("_low"), high.add_suffix("_high")], axis=1)
 
     def _query(self, X: Any, offset: Any, *, copy: bool = False) -> Any:
         check_is_fitted(self)

@@ -1,0 +1,159 @@
+"""The commands and their options. The work is imported late, so that --help answers at once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import mtgraph as mt
+
+MODELS = {
+    "bayes-net": "BayesNet",
+    "independent": "BinaryRelevance",
+    "chain": "ClassifierChain",
+    "crf": "CRF",
+    "hierarchy": "Hierarchy",
+    "powerset": "LabelPowerset",
+    "mixture": "BernoulliMixture",
+    "forest": "JointForest",
+    "auto": "AutoClassifier",
+    "ridge": "JointRidge",
+    "gaussian-crf": "GaussianCRF",
+    "auto-regressor": "AutoRegressor",
+}
+FILE = click.Path(exists=True, dir_okay=False)
+NEW_FILE = click.Path(dir_okay=False, writable=True)
+
+
+def _all(*decorators: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+_reading = _all(
+    click.option("--id-column", metavar="COLUMN", help="The rows' ids; recognised by default."),
+    click.option("--sep", metavar="MARK", help="The mark between cells; recognised by default."),
+    click.option("--decimal", metavar="MARK", help="The decimal mark; recognised by default."),
+    click.option("--header/--no-header", default=None, help="Whether the first row holds names."),
+    click.option("--sheet", help="The sheet of a workbook."),
+    click.option("--encoding", help="For text that is not UTF-8, such as cp1252."),
+)
+_training = _all(
+    click.argument("data", type=FILE),
+    click.option(
+        "--targets",
+        help="Columns (a,b,c), a count of first or last (-3) columns, or a second file.",
+    ),
+    click.option("--graph", help="A file of edges under the header source,target; tree; or auto."),
+    click.option(
+        "--family",
+        help="poisson, negbin, gaussian, gamma, categorical or ordinal; or a=poisson,b=gamma.",
+    ),
+    click.option("--alpha", type=float, help="The penalty; chosen from the data by default."),
+    click.option("--l1-ratio", type=float, help="From 0 for ridge to 1 for the lasso."),
+    click.option("--features", type=click.Choice(["rbf"]), help="Use kernel features."),
+    click.option("--weights", metavar="COLUMN", help="Row weights."),
+    click.option("--groups", metavar="COLUMN", help="Rows that must stay in one fold."),
+    click.option("--offset", metavar="COLUMN", help="On the link scale, such as log(effort)."),
+    click.option("--tags", metavar="MARK", help="The mark between tags in one target column."),
+    click.option("--paths", metavar="MARK", help="The mark between the levels of a path."),
+    click.option("--text", metavar="COLUMN", multiple=True, help="Keep a column as written."),
+    _reading,
+)
+_querying = _all(
+    click.argument("model", type=FILE),
+    click.argument("data", type=FILE),
+    click.option("--given", is_flag=True, help="Take the filled target cells as evidence."),
+    _reading,
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(mt.__version__)
+def commands() -> None:
+    """Multi-target prediction: fit P(Y | x) once, then query it for any loss."""
+
+
+@commands.command()
+def demo() -> None:
+    """Run the main job on a survey that comes with statsmodels."""
+    from mtgraph.cli.demo import run
+
+    run()
+
+
+@commands.command()
+@_training
+@click.option("--model", type=click.Choice(list(MODELS)), help="By default, what suits the data.")
+@click.option("-o", "--output", type=NEW_FILE, required=True, help="Where to save the model.")
+def fit(model: str | None, output: str, **options: Any) -> None:
+    """Fit a model to DATA and save it."""
+    from mtgraph.cli import training
+
+    training.fit(model and MODELS[model], output, training.Training(**options))
+
+
+@commands.command()
+@_training
+@click.option(
+    "--model",
+    "models",
+    type=click.Choice(list(MODELS)),
+    multiple=True,
+    help="Repeat for several. Independent targets are always included.",
+)
+@click.option("--loss", "--losses", "losses", multiple=True, help="Such as hamming,f1,log.")
+@click.option("--cv", default=5, show_default=True, help="The number of folds.")
+@click.option("--given", metavar="TARGETS", help="Targets that are known at prediction: a,b.")
+@click.option("--plot", type=NEW_FILE, help="Also draw the comparison in this picture file.")
+def compare(
+    models: tuple[str, ...],
+    losses: tuple[str, ...],
+    cv: int,
+    given: str | None,
+    plot: str | None,
+    **options: Any,
+) -> None:
+    """Cross-validate models on DATA, against independent targets."""
+    from mtgraph.cli import training
+
+    classes = {name: MODELS[name] for name in models}
+    training.compare(classes, ",".join(losses), cv, given, plot, training.Training(**options))
+
+
+@commands.command()
+@_querying
+@click.option("--loss", help="Decide for this loss: hamming, subset, f1, jaccard, squared, ...")
+@click.option("--marginals", is_flag=True, help="Write probabilities instead of decisions.")
+def predict(**options: Any) -> None:
+    """Write MODEL's predictions for DATA as CSV."""
+    if options["loss"] and options["marginals"]:
+        raise click.UsageError("Give --loss or --marginals, not both.")
+    from mtgraph.cli import querying
+
+    querying.predict(**options)
+
+
+@commands.command()
+@_querying
+@click.option("-n", "--size", default=1, show_default=True, help="Draws for each row.")
+@click.option("--seed", type=int, help="Makes the draws repeatable.")
+def sample(**options: Any) -> None:
+    """Write draws of the targets for each row of DATA as CSV."""
+    from mtgraph.cli import querying
+
+    querying.sample(**options)
+
+
+@commands.command()
+@click.argument("model", type=FILE)
+@click.option("--plot", type=NEW_FILE, help="Also draw the graph in this picture file.")
+def show(model: str, plot: str | None) -> None:
+    """Describe what MODEL has learned."""
+    from mtgraph.cli import querying
+
+    querying.show(model, plot)

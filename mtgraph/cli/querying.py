@@ -1,0 +1,111 @@
+"""The commands that use a saved model."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import mtgraph as mt
+from mtgraph.cli.training import report_imputation
+from mtgraph.models.base import Model, index_of
+from mtgraph.rows import dense
+from mtgraph.tables import some
+
+MAX_SHOWN = 40
+
+
+class Query:
+    """A saved model, and the rows of a file as it needs them."""
+
+    def __init__(self, model: str, data: str, given: bool, **reading: Any) -> None:
+        self.model = _load(model)
+        layout = getattr(self.model, "layout_", None) or _layout_of(self.model)
+        found = mt.read(data, like=layout, **reading)
+        self.X, self.evidence = found.X, found.Y if given else None
+        if given and found.Y is None:
+            raise ValueError(f"--given needs a column of {data} that is named after a target.")
+        self.offset = self.X[self.model.offset_column_] if self.model.needs_offset_ else None
+        report_imputation(self.X)
+
+    def distribution(self) -> Any:
+        if not hasattr(self.model, "predict_distribution"):
+            raise ValueError(f"{type(self.model).__name__} gives decisions, and no distribution.")
+        p = self.model.predict_distribution(self.X, self.offset)
+        return p if self.evidence is None else p.condition(self.evidence)
+
+
+def predict(loss: str | None, marginals: bool, **options: Any) -> None:
+    query = Query(**options)
+    model, space = query.model, query.model.space_
+    if marginals:
+        p = query.distribution()
+        values, columns = p.marginals(), space.marginal_names
+        _note_estimate(p, "marginals")
+    elif query.evidence is None:
+        values, columns = model.predict(query.X, loss, query.offset), space.columns
+        if hasattr(model, "predict_distribution"):
+            _note_estimate(query.distribution(), loss or model.loss)
+    else:
+        p = query.distribution()
+        values, columns = p.decode(loss or model.loss), space.columns
+        _note_estimate(p, loss or model.loss)
+    if not isinstance(values, pd.DataFrame):
+        values = pd.DataFrame(dense(values), index_of(query.X), columns)
+    mt.io.write_csv(values, sys.stdout)
+
+
+def sample(size: int, seed: int | None, **options: Any) -> None:
+    query = Query(**options)
+    p = query.distribution()
+    _note_estimate(p, "sample")
+    draws = p.sample(size, seed).reshape(len(p) * size, p.space.n_targets)
+    table = pd.DataFrame(draws, columns=p.space.columns)
+    table.insert(0, "draw", np.tile(np.arange(1, size + 1), len(p)), allow_duplicates=True)
+    ids = index_of(query.X)
+    if ids is None or (isinstance(ids, pd.RangeIndex) and ids.name is None):
+        ids = pd.RangeIndex(1, len(p) + 1, name="row")
+    mt.io.write_csv(table.set_axis(ids.repeat(size)), sys.stdout)
+
+
+def show(path: str, plot: str | None) -> None:
+    model = _load(path)
+    space = model.space_
+    kinds = pd.Series(space.kinds).value_counts()
+    print(repr(model))
+    print(f"features: {some(model.encoder_.columns.labels)}")
+    print(f"targets: {some(space.names)} ({', '.join(f'{n} {kind}' for kind, n in kinds.items())})")
+    if hasattr(model, "alpha_"):
+        print(f"penalty: {np.median(model.alpha_):.3g}")
+    if hasattr(model, "summary"):
+        print(f"\n{model.summary().to_string()}")
+    elif hasattr(model, "edges") and getattr(model, "estimator", None) is None:
+        edges = model.edges()
+        print(
+            f"\n{edges.to_string(index=False, max_rows=MAX_SHOWN)}" if len(edges) else "edges: none"
+        )
+    if plot:
+        mt.plot.graph(model).savefig(plot)
+
+
+def _load(path: str) -> Any:
+    model = mt.load(path)
+    if not isinstance(model, Model) or not model.__sklearn_is_fitted__():
+        raise ValueError(f"{path} holds {model!r}, which is not a fitted model of features.")
+    return model
+
+
+def _layout_of(model: Any) -> mt.io.Layout:
+    """How to read files for a model that was fitted in Python."""
+    columns, targets = model.encoder_.columns, tuple(map(str, model.space_.names))
+    if model.encoder_.transformer is not None or model.needs_offset_:
+        raise ValueError("This model needs its own transformer's input, or an offset: use Python.")
+    if columns.names is None:
+        raise ValueError("This model was fitted on an array, so it knows no column names to read.")
+    text = tuple(str(columns.labels[category.column]) for category in columns.categories)
+    return mt.io.Layout(tuple(map(str, columns.names)), targets, text=text)
+
+
+def _note_estimate(p: Any, query: Any) -> None:
+    if not p.is_exact(query):
+        print("Some of these answers are estimates, or not proved best.", file=sys.stderr)

@@ -1,0 +1,119 @@
+"""What a model predicts."""
+
+import textwrap
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mtgraph.distributions.base import Distribution
+from mtgraph.plot.canvas import POSITIVE, axes, legend, text
+from mtgraph.tables import as_pandas, some
+
+MAX_CURVES = 8
+MAX_AVERAGED_ROWS = 200
+N_POINTS = 25
+
+
+def label_sets(p: Distribution, row: int = 0, k: int = 8, ax: Any = None) -> Any:
+    """The `k` likeliest joint outcomes of one row."""
+    outcomes, log_probs = (values[0] for values in p[row].top_k(k))
+    possible = log_probs > -np.inf
+    ax = axes(ax, 7, 1 + 0.45 * possible.sum())
+    names = [_describe(p, outcome) for outcome in outcomes[possible]]
+    bars = ax.barh(range(len(names)), np.exp(log_probs[possible]), color=POSITIVE, tick_label=names)
+    ax.bar_label(bars, fmt="%.3g", padding=3, size=8)
+    ax.invert_yaxis()
+    ax.set_xlabel("probability")
+    return ax.figure
+
+
+def richness(p: Distribution, Y: Any = None, ax: Any = None) -> Any:
+    """Each row's number of labels on, with its 90% interval; and the true number, given `Y`."""
+    ax = axes(ax, 7, 4)
+    probabilities = np.asarray(p.count_probabilities())
+    expected = probabilities @ np.arange(probabilities.shape[1])
+    order, places = np.argsort(expected), np.arange(len(p))
+    low, high = ((probabilities.cumsum(axis=1) < q).sum(axis=1)[order] for q in (0.05, 0.95))
+    ax.vlines(
+        places,
+        low,
+        high,
+        POSITIVE,
+        alpha=0.25,
+        linewidth=min(8, 400 / len(p)),
+        label="90% interval",
+    )
+    ax.plot(places, expected[order], color=POSITIVE, marker="." * (len(p) == 1), label="expected")
+    if Y is not None:
+        codes = p.space.encode(Y)
+        counts = np.where((codes != codes).sum(axis=1), np.nan, (codes > 0).sum(axis=1))
+        ax.scatter(places, counts[order], 8, "black", label="observed", zorder=3)
+    ax.set(xlabel="rows, by expected number", ylabel="number of targets present", xticks=[])
+    ax.locator_params(axis="y", integer=True)
+    ax.legend(frameon=False)
+    return ax.figure
+
+
+def effects(
+    model: Any,
+    X: Any,
+    feature: Hashable,
+    targets: Sequence[Hashable] | None = None,
+    ax: Any = None,
+    offset: Any = None,
+) -> Any:
+    """Each target's mean as one feature varies, averaged over up to 200 rows of `X`.
+
+    A model from `mt.bootstrap` also gets 90% bands. By default the eight targets that change most
+    are drawn.
+    """
+    X = pd.DataFrame(as_pandas(X))
+    if feature not in X:
+        raise ValueError(f"Unknown feature {feature!r}. The features are {some(X.columns)}.")
+    is_number, values = X[feature].dtype.kind in "iuf", X[feature].dropna()
+    grid = np.linspace(values.min(), values.max(), N_POINTS) if is_number else values.unique()
+    rows = np.unique(np.linspace(0, len(X) - 1, MAX_AVERAGED_ROWS).astype(int))
+    varied = X.iloc[np.tile(rows, len(grid))].copy()
+    varied[feature] = np.repeat(grid, len(rows))
+    if np.ndim(offset):
+        offset = np.asarray(offset)[np.tile(rows, len(grid))]
+    has_bands = getattr(model, "bootstrap", False)
+    means = [
+        fit.predict_distribution(varied, offset).mean()
+        for fit in (model.models_ if has_bands else [model])
+    ]
+    curves = np.reshape(means, (len(means), len(grid), len(rows), -1)).mean(axis=2)
+    low, high = np.quantile(curves, [0.05, 0.95], axis=0)
+    middle, space = curves.mean(axis=0), model.space_
+    widest = np.argsort(-np.ptp(middle, axis=0), kind="stable")[:MAX_CURVES]
+    columns = widest if targets is None else [space.column(target) for target in targets]
+
+    ax, lines = axes(ax, 7.5, 4), []
+    for place, j in enumerate(columns):
+        x = grid if is_number else np.arange(len(grid)) + 0.5 * ((place + 0.5) / len(columns) - 0.5)
+        lines += ax.plot(x, middle[:, j], "-" if is_number else "o")
+        band = ax.fill_between if is_number else ax.vlines
+        if has_bands:
+            band(
+                x,
+                low[:, j],
+                high[:, j],
+                color=lines[-1].get_color(),
+                alpha=0.15 if is_number else 1,
+            )
+    if not is_number:
+        ax.set_xticks(range(len(grid)), map(text, grid))
+    ax.set(xlabel=text(feature), ylabel="probability" if space.is_binary else "mean")
+    legend(ax, lines, [space.names[j] for j in columns])
+    return ax.figure
+
+
+def _describe(p: Distribution, outcome: Any) -> str:
+    parts = [
+        str(name) if kind == "binary" else f"{name}={value}"
+        for name, kind, value in zip(p.space.names, p.space.kinds, outcome, strict=True)
+        if kind != "binary" or value
+    ]
+    return text(textwrap.fill(", ".join(parts), 45, max_lines=2) or "(none)")

@@ -1,0 +1,122 @@
+"""How the targets relate."""
+
+from typing import Any
+
+import networkx as nx
+import pandas as pd
+from matplotlib.lines import Line2D
+
+from mtgraph.plot.canvas import FAINT, NEGATIVE, POSITIVE, axes, text
+
+MAX_NODES = 300
+MAX_LABELLED_EDGES = 20
+
+
+def graph(model: Any, ax: Any = None) -> Any:
+    """A fitted model's graph. An edge's width and colour show the size and sign of its effect.
+
+    An edge between targets of many states shows its largest effect. Targets without edges are
+    only counted.
+    """
+    if not hasattr(model, "graph_"):
+        raise ValueError(f"{type(model).__name__} has no graph to draw, or is not fitted.")
+    whole = model.graph_
+    linked = nx.convert_node_labels_to_integers(whole, label_attribute="name")
+    linked.remove_nodes_from(list(nx.isolates(linked)) if whole.edges else [])
+    if len(linked) > MAX_NODES:
+        raise ValueError(
+            f"A graph of {len(linked):,} targets is unreadable: {MAX_NODES} is the limit."
+        )
+    side = max(4.5, 1.7 * len(linked) ** 0.5)
+    ax = axes(ax, 1.4 * side, side)
+    names, by_pair = dict(linked.nodes("name")), _effects(model)
+    effects = {edge: by_pair.get(frozenset(map(names.get, edge))) for edge in linked.edges}
+    largest = max((abs(effect) for effect in effects.values() if effect), default=1.0)
+    places = (
+        nx.kamada_kawai_layout(_bridged(linked)) if linked.edges else nx.circular_layout(linked)
+    )
+    style = {"boxstyle": "round", "facecolor": "white", "edgecolor": FAINT}
+    boxes = {
+        node: ax.text(*places[node], text(name), ha="center", va="center", bbox=style, size=9)
+        for node, name in names.items()
+    }
+    for (a, b), effect in effects.items():
+        arrow = {
+            "arrowstyle": "-|>" if linked.is_directed() else "-",
+            "color": FAINT if not effect else POSITIVE if effect > 0 else NEGATIVE,
+            "linewidth": 0.7 + 3 * abs(effect or 0) / largest,
+            "patchA": boxes[a].get_bbox_patch(),
+            "patchB": boxes[b].get_bbox_patch(),
+        }
+        ax.annotate("", places[b], places[a], arrowprops=arrow, zorder=4)
+        if effect is not None and len(effects) <= MAX_LABELLED_EDGES:
+            blank = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+            middle = (places[a] + places[b]) / 2
+            ax.text(
+                *middle, f"{effect:+.2f}", ha="center", va="center", size=8, bbox=blank, zorder=5
+            )
+    ax.update_datalim([places[node] for node in linked])
+    ax.margins(0.15)
+    ax.autoscale_view()
+    ax.set_axis_off()
+    if any(effects.values()):
+        keys = [Line2D([], [], color=colour, linewidth=2) for colour in (POSITIVE, NEGATIVE)]
+        ax.legend(
+            keys,
+            ["positive", "negative"],
+            title="effect, given x",
+            frameon=False,
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+        )
+    if alone := len(whole) - len(linked):
+        ax.set_title(f"Not shown: {alone} without edges", size=9, color=FAINT)
+    return ax.figure
+
+
+def dependence(table: pd.DataFrame, ax: Any = None, n_named: int = 3) -> Any:
+    """The frame of `mt.dependence`. Pairs far from the horizontal axis may deserve an edge."""
+    ax = axes(ax, 6, 5)
+    remains = table["conditional_p"] < 0.05
+    for rows, colour, label in [
+        (table[~remains], FAINT, "no dependence found given x"),
+        (table[remains], POSITIVE, "dependent given x (5% false discovery rate)"),
+    ]:
+        ax.scatter(rows["marginal"], rows["conditional"], 18, colour, alpha=0.8, label=label)
+    for place, pair in enumerate(table[remains].head(n_named).itertuples()):
+        ax.annotate(
+            text(f"{pair.source} – {pair.target}"),
+            (pair.marginal, pair.conditional),
+            (0.04, 0.96 - 0.06 * place),
+            textcoords="axes fraction",
+            size=8,
+            arrowprops={"arrowstyle": "-", "color": FAINT, "linewidth": 0.5, "relpos": (1, 0.5)},
+        )
+    ax.axline((0, 0), slope=1, color=FAINT, linestyle=":")
+    ax.axhline(0, color=FAINT, linewidth=0.7)
+    ax.set(xlabel="correlation", ylabel="correlation that remains given x")
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
+    return ax.figure
+
+
+def _effects(model: Any) -> dict[frozenset[Any], float]:
+    """The largest effect on each edge, if the model has coefficients."""
+    if not hasattr(model, "edges") or getattr(model, "estimator", None) is not None:
+        return {}
+    table = model.edges()
+    sizes = table.get("effect", table.get("partial_correlation"))
+    if sizes is None:
+        return {}
+    rows = sorted(
+        zip(table["source"], table["target"], sizes, strict=True), key=lambda r: abs(r[2])
+    )
+    return {frozenset([source, target]): effect for source, target, effect in rows}
+
+
+def _bridged(graph: nx.Graph) -> nx.Graph:
+    """Undirected, with a hub joined to each component so that the layout keeps them apart."""
+    bridged = nx.Graph(graph.edges)
+    components = list(nx.connected_components(bridged))
+    if len(components) > 1:
+        bridged.add_edges_from(((-1, min(nodes)) for nodes in components), weight=1.5)
+    return bridged

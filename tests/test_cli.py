@@ -1,0 +1,116 @@
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import networkx as nx
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mtgraph as mt
+from mtgraph.cli import main
+
+X, Y = (frame[:300] for frame in mt.datasets.election_survey())
+Y = Y[["conservative", "republican", "votes_dole"]]
+FIT = "fit survey.csv --targets conservative,republican,votes_dole --graph edges.csv -o model.mtg"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    X.join(Y).rename(index="p{}".format).to_csv("survey.csv", index_label="id")
+    Path("edges.csv").write_text("source,target\nrepublican,votes_dole\n")
+
+    def run(line, status=0):
+        found = main(line.split())
+        output = capsys.readouterr()
+        assert found == status, output.err
+        return output
+
+    return run
+
+
+def table(output):
+    return pd.read_csv(io.StringIO(output.out), index_col=0)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return mt.BayesNet(nx.DiGraph([("republican", "votes_dole")])).fit(X, Y)
+
+
+def test_the_commands_give_the_librarys_answers(run, model):
+    assert run(FIT).out == ""
+    marginals = table(run("predict model.mtg survey.csv --marginals"))
+    assert marginals.index[:2].tolist() == ["p0", "p1"]
+    assert_allclose(marginals, model.predict_proba(X))
+    assert_array_equal(table(run("predict model.mtg survey.csv --loss f1")), model.predict(X, "f1"))
+    draws = table(run("sample model.mtg survey.csv -n 3 --seed 1"))
+    assert_array_equal(draws[Y.columns], model.predict_distribution(X).sample(3, 1).reshape(-1, 3))
+    assert "republican votes_dole" in run("show model.mtg --plot graph.png").out
+    assert Path("graph.png").stat().st_size
+
+
+def test_filled_targets_are_evidence_only_when_asked(run, model):
+    mt.save(model, "model.mtg")
+    X[:2].assign(republican=["yes", ""]).to_csv("new.csv", index=False, sep=";", decimal=",")
+    p = model.predict_distribution(X[:2])
+    given = p.condition([[None, 1, None], [None] * 3])
+    for option, expected in [("", p), ("--given", given)]:
+        found = pd.read_csv(io.StringIO(run(f"predict model.mtg new.csv --marginals {option}").out))
+        assert_allclose(found, expected.marginals())
+
+
+def test_offsets_and_weights_are_not_features(run):
+    rows = "x,effort,w,n\n0,0,1,2\n0,0.693147181,1,4\n0,1.098612289,1,6\n0,0,0,50\n"
+    Path("counts.csv").write_text(rows)
+    Path("new.csv").write_text("x,effort\n0,2.302585093\n")
+    run("fit counts.csv --targets n --family poisson --offset effort --weights w -o model.mtg")
+    assert float(run("predict model.mtg new.csv").out.split()[1]) == pytest.approx(20)
+
+
+def test_compare_reports_each_model_and_loss(run):
+    line = "compare survey.csv --targets -3 --model chain --loss log,f1 --cv 2 --plot c.png"
+    found = table(run(line))
+    assert found.index.tolist() == ["chain", "independent"]
+    assert found.loc["chain", "log_high"] < 0
+
+
+def test_text_stays_text_in_a_spreadsheet(run):
+    Path("odd.csv").write_text("id,x,=cmd\n@a,1,+b\n@b,2,-c\n")
+    run("fit odd.csv --targets =cmd -o model.mtg")
+    header, first, _ = run("predict model.mtg odd.csv").out.splitlines()
+    assert header == "id,'=cmd"
+    assert first in ("'@a,'+b", "'@a,'-c")
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("fit survey.csv -o m.mtg", 1, "Give --targets"),
+        ("fit survey.csv --targets age -o m.mtg", 1, "--family"),
+        ("fit survey.csv --targets nope -o m.mtg", 1, "nope"),
+        ("fit survey.csv --targets -3 -o survey.csv", 1, "one of the input files"),
+        ("fit survey.csv --targets -3 -o no/m.mtg", 1, "no folder"),
+        ("fit survey.csv --targets -3 --model chain --graph tree -o m.mtg", 1, "takes no --graph"),
+        ("fit absent.csv -o m.mtg", 2, "does not exist"),
+        ("predict survey.csv survey.csv", 1, "survey.csv"),
+        ("frobnicate", 2, "No such command"),
+    ],
+)
+def test_an_error_is_one_line(run, line, status, message):
+    output = run(line, status)
+    assert output.out == ""
+    assert output.err.splitlines()[-1].startswith("error: ")
+    assert message in output.err.splitlines()[-1]
+
+
+def test_the_demo_shows_the_graph_winning(run):
+    *_, graph, independent = run("demo").out.splitlines()
+    assert float(graph.split()[1]) < float(independent.split()[1]) - 0.3
+
+
+def test_help_imports_no_numerical_library():
+    code = "import sys, mtgraph.cli as c; c.main(['--help']); sys.exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
