@@ -36,15 +36,8 @@ def richness(p: Distribution, Y: Any = None, ax: Any = None) -> Any:
     expected = probabilities @ np.arange(probabilities.shape[1])
     order, places = np.argsort(expected), np.arange(len(p))
     low, high = ((probabilities.cumsum(axis=1) < q).sum(axis=1)[order] for q in (0.05, 0.95))
-    ax.vlines(
-        places,
-        low,
-        high,
-        POSITIVE,
-        alpha=0.25,
-        linewidth=min(8, 400 / len(p)),
-        label="90% interval",
-    )
+    edges = np.arange(len(p) + 1) - 0.5
+    ax.stairs(high, edges, baseline=low, fill=True, color=POSITIVE, alpha=0.2, label="90% interval")
     ax.plot(places, expected[order], color=POSITIVE, marker="." * (len(p) == 1), label="expected")
     if Y is not None:
         codes = p.space.encode(Y)
