@@ -12,6 +12,7 @@ from mtgraph.distributions.discrete import normalise
 from mtgraph.distributions.laws import Law
 from mtgraph.distributions.network import Factors
 from mtgraph.distributions.noise import Noise
+from mtgraph.inference.weighted import choose
 from mtgraph.losses.statistics import Scenarios
 from mtgraph.rows import Array, Lazy, Matrix, count_rows, map_blocks
 from mtgraph.targets import evidence_from_codes
@@ -43,7 +44,11 @@ class SequentialDistribution(Distribution):
         self.factors, self.network = factors, factors.network
         self.base: Matrix = base
         self.budget = listing_budget(factors.budget, inference)
-        self.n_draws = factors.n_draws
+
+    @property
+    def n_draws(self) -> int:
+        """The number of samples behind an estimate."""
+        return self.factors.n_draws
 
     # What the evidence leaves.
 
@@ -52,12 +57,19 @@ class SequentialDistribution(Distribution):
         running = np.pad(by_state.cumsum(axis=1, dtype=np.int32), [(0, 0), (1, 0)])
         return np.diff(running[:, self.space.starts], axis=1)
 
+    def _allowed(self) -> Array | None:
+        """(n, S), or (1, S) if the rows share their evidence: the states that it leaves."""
+        if self.tilt is None:
+            return None
+        return (self.tilt[:1] if self.tilt.strides[0] == 0 else self.tilt) > -np.inf
+
     @remembered
     def _n_choices(self) -> Array:
         """(n or 1, m): how many values each target may still take."""
-        choices = self.space.n_states[None]
-        if self.tilt is not None:
-            choices = self._by_discrete_target(self.tilt > -np.inf)
+        allowed = self._allowed()
+        choices = (
+            self.space.n_states[None] if allowed is None else self._by_discrete_target(allowed)
+        )
         numeric = np.inf if self.known is None else np.where(np.isnan(self.known), np.inf, 1)
         return np.where(self.space.n_states > 0, choices, numeric)
 
@@ -118,8 +130,8 @@ class SequentialDistribution(Distribution):
 
     # Walking through the targets.
 
-    def _walk(self, size: int, choose: Callable[[int, Law], tuple[Array, Any]]) -> Walk:
-        """Let ``choose(target, law)`` give each target's values (n or 1, size) and log-weights."""
+    def _walk(self, size: int, decide: Callable[[int, Law], tuple[Array, Any]]) -> Walk:
+        """Let ``decide(target, law)`` give each target's values (n or 1, size) and log-weights."""
         network, laws = self.network, {}
         values = np.empty((self.space.n_targets, len(self), size), self.space.dtype)
         inputs = np.empty((network.input_starts[-1], len(self), size))
@@ -128,7 +140,7 @@ class SequentialDistribution(Distribution):
             seen = network.seen_by(target)
             given = inputs[seen] if len(seen) else np.empty((0, 1, 1))
             laws[target] = self.factors.law(target, self.base, given)
-            values[target], log_weight = choose(target, laws[target])
+            values[target], log_weight = decide(target, laws[target])
             log_weights += log_weight
             own = slice(*network.input_starts[target : target + 2])
             inputs[own] = network.inputs_from(target, values[target])
@@ -143,7 +155,7 @@ class SequentialDistribution(Distribution):
         """Draws that agree with the evidence."""
         levels = uniforms(noise, len(self), size, self.space.n_targets)
 
-        def choose(target: int, law: Law) -> tuple[Array, Any]:
+        def decide(target: int, law: Law) -> tuple[Array, Any]:
             if law.family.n_states:
                 scores = self._tilted(target, law)
                 log_mass, shares = normalise(scores.reshape(-1, scores.shape[2]))
@@ -157,37 +169,42 @@ class SequentialDistribution(Distribution):
             drawn = law.draw(levels[..., target], noise[target]) if free.any() else known
             return np.where(free, drawn, known), np.where(free, 0, log_density)
 
-        return self._walk(size, choose)
+        return self._walk(size, decide)
 
     def _weigh(self, outcomes: Array) -> Walk:
         """Given `outcomes` (n or 1, K, m), with their log-probabilities and tilts."""
 
-        def choose(target: int, law: Law) -> tuple[Array, Any]:
+        def decide(target: int, law: Law) -> tuple[Array, Any]:
             values = outcomes[..., target]
             if not law.family.n_states:
                 return values, law.log_density(values)
             codes = values[..., None].astype(np.intp)
             return values, np.take_along_axis(self._tilted(target, law), codes, axis=2)[..., 0]
 
-        return self._walk(outcomes.shape[1], choose)
+        return self._walk(outcomes.shape[1], decide)
 
-    def _listed_outcomes(self) -> Array:
+    def _listed_outcomes(self, numbers: Array | None = None) -> Array:
         """(n or 1, K, m): what the evidence allows, the first target of the order fastest.
 
-        A row with fewer than K outcomes repeats them.
+        A row with fewer than K outcomes repeats them. `numbers` (n, K) picks places in the list.
         """
         order, starts = self.network.order, self.space.starts
         radix = np.maximum(self._n_choices(), 1).astype(np.int32)
         strides = (radix[:, order].cumprod(axis=1) // radix[:, order])[:, np.argsort(order)]
-        numbers = np.arange(self._n_outcomes().max(initial=1), dtype=np.int32)[:, None]
-        codes = numbers // strides[:, None].astype(np.int32) % radix[:, None]
-        if self.tilt is not None:
-            allowed_first = np.argsort(2 * self.space.target_of_state + (self.tilt == -np.inf))
+        if numbers is None:
+            numbers = np.arange(self._n_outcomes().max(initial=1), dtype=np.int32)[None]
+        codes = numbers[..., None] // strides[:, None].astype(np.int32) % radix[:, None]
+        if (allowed := self._allowed()) is not None:
+            allowed_first = np.argsort(2 * self.space.target_of_state - allowed, kind="stable")
             places = np.minimum(starts[:-1] + codes, starts[-1] - 1)
             codes = self.space.code_of_state[np.take_along_axis(allowed_first[:, None], places, 2)]
         if self.known is not None:
             codes = np.where(self.space.n_states > 0, codes, self.known[:, None])
         return codes.astype(self.space.dtype)
+
+    def _listed_probabilities(self) -> Array:
+        """(n, K)"""
+        return normalise(self._list().log_weights)[1]
 
     def _list(self) -> Walk:
         walk = self._weigh(self._listed_outcomes())
@@ -253,17 +270,27 @@ class SequentialDistribution(Distribution):
         return super()._log_prob(codes)[0], exact
 
     def _sample(self, size: int, noise: Noise) -> Array:
-        def pick(block: Self, stream: Noise) -> Array:
-            levels = stream.uniform(len(block), size)
-            return block._scenarios().pick(levels).astype(self.space.dtype)
-
         def resample(part: Self) -> Array:
             def on_rows(rows: slice) -> Array:
-                return pick(part._take(rows), noise[0 if noise.shared else rows.start][0])
+                return part._take(rows)._resample(size, noise[0 if noise.shared else rows.start])
 
             return map_blocks(on_rows, len(part), part._scenario_cells)
 
         return self._where(self._evenly_weighted(), lambda p: p._draw(size, noise)[0], resample)
+
+    def _resample(self, size: int, noise: Noise) -> Array:
+        """Draws from the list of outcomes, or else from a pool of weighted draws."""
+
+        def from_list(part: Self) -> Array:
+            levels = noise[0].uniform(len(part), size)
+            return part._listed_outcomes(choose(part._listed_probabilities(), levels))
+
+        def from_pool(part: Self) -> Array:
+            pool = part._draw(self.n_draws, noise[1])
+            weighted = Scenarios(pool.outcomes, normalise(pool.log_weights)[1], exact=False)
+            return weighted.pick(noise[2].uniform(len(part), size))
+
+        return self._where(self._listable(), from_list, from_pool)
 
     def _expect(
         self, walk: Walk, drawn: Callable[..., Array], expected: Callable[..., Array]

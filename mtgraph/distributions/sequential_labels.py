@@ -25,6 +25,7 @@ class SequentialLabels(SequentialDistribution, DiscreteDistribution):
     """A sequential distribution whose targets all have states. Its mode is a search."""
 
     search = Search()
+    _beam_effort = 0.25  # a beam's prefixes, as a share of `Search.max_nodes`
 
     def with_search(
         self, *, beam: int | None = None, cutoff: float = 0.0, max_nodes: int = Search.max_nodes
@@ -101,7 +102,7 @@ class SequentialLabels(SequentialDistribution, DiscreteDistribution):
         search = self.search
         # No more than 1 / cutoff prefixes of one length reach the cut-off.
         asked = search.beam or (int(1 / search.cutoff) if search.cutoff else 0)
-        widest = max(search.max_nodes // self.space.n_targets // 4, 1)
+        widest = max(int(self._beam_effort * search.max_nodes) // self.space.n_targets, 1)
         if search == Search():
             widest = max(widest, int(self._n_outcomes()[self._listable()].max(initial=1)))
         width = max(asked or min(4, widest), k)
@@ -143,11 +144,17 @@ class SequentialLabels(SequentialDistribution, DiscreteDistribution):
 class ChainDistribution(SequentialLabels):
     """Logistic and softmax factors, on compiled kernels. `base` holds `Chain`'s scores."""
 
+    _beam_effort = 4.0
+
     def __init__(self, factors: Regressions, base: Lazy, inference: str = "auto") -> None:
         super().__init__(factors, Lazy(factors.chain_scores, base), inference)
         self.chain = factors.chain
         self.budget = listing_budget(COMPILED_BUDGET, inference)
-        self.n_draws = min(max(2**17 // self.space.n_targets, 512), 2048)
+
+    @property
+    def n_draws(self) -> int:
+        """Fewer for many labels, each draw of which costs more; more to make up for weighting."""
+        return min(max(2**15 // self.space.n_targets, 512), 2048) * (1 if self.tilt is None else 2)
 
     @property
     def _cells(self) -> int:
@@ -166,6 +173,9 @@ class ChainDistribution(SequentialLabels):
     def _enumerate(self, *, listing: bool = False) -> tuple[Array, Array, Array]:
         most = int(self._n_outcomes().max(initial=1))
         return self.chain.enumerate(self.base, self.tilt, most, listing=listing)
+
+    def _listed_probabilities(self) -> Array:
+        return self._enumerate(listing=True)[2]
 
     def _list(self) -> Walk:
         log_mass, _, probabilities = self._enumerate(listing=True)
@@ -218,13 +228,6 @@ class ChainDistribution(SequentialLabels):
             codes[rows], proved[rows] = self.chain.mode(rest.base, rest.tilt, unbounded)
         return codes.astype(self.space.dtype), proved
 
-    _top_k = DiscreteDistribution._top_k
-
-    def _top_k_by_enumeration(self, k: int) -> tuple[Array, Array, Array]:
-        outcomes = self.space.outcomes()[None]  # unlike a listing, these never repeat
-
-        def best(rows: slice) -> tuple[Array, Array]:
-            return best_outcomes(outcomes, self._take(rows)._log_probs(outcomes), k)
-
-        found, log_probs = map_blocks(best, len(self), outcomes.size)
-        return found, log_probs, np.ones(len(self), bool)
+    def _beam(self, width: int, k: int) -> tuple[Array, Array, Array]:
+        outcomes, scores, proved = self.chain.beam(self.base, self.tilt, width, k)
+        return outcomes.astype(self.space.dtype), scores, proved

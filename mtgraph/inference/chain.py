@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mtgraph.inference.chain_kernels import draw_outcomes, enumerate_outcomes
+from mtgraph.inference.chain_kernels import draw_labels, draw_outcomes, enumerate_outcomes
 from mtgraph.inference.chain_search import beam_search, branch_and_bound, score_outcomes
 from mtgraph.rows import Array
 
@@ -51,7 +51,7 @@ class Chain:
 
     def __init__(self, n_states: Array, order: Array, effects: Array) -> None:
         sizes = n_states[order]
-        self.order, self.places = order, np.argsort(order)
+        self.order, self.places = np.array(order, np.int64), np.argsort(order)
         self.starts = np.concatenate([[0], np.cumsum(sizes - 1)])
         if effects.shape != (self.starts[-1],) * 2:
             raise ValueError(f"effects is {effects.shape}, for {self.starts[-1]} columns.")
@@ -87,7 +87,7 @@ class Chain:
 
     def draw(self, scores: Array, tilt: Array | None, uniforms: Array) -> tuple[Array, Array]:
         """Outcomes (n, size, m) and log-weights (n, size), for `uniforms` (n or 1, size, m)."""
-        outcomes = np.empty((len(scores), *uniforms.shape[1:]), np.int32)
+        outcomes = np.zeros((len(scores), *uniforms.shape[1:]), np.int32)
         log_weights = self._draw(scores, tilt, uniforms, outcomes, np.empty((0, 0)))
         return outcomes, log_weights
 
@@ -99,34 +99,56 @@ class Chain:
         marginals[:, self.firsts] = (1 - np.add.reduceat(marginals, self.firsts, axis=1)).clip(0)
         return log_weights, marginals.take(self.state_places, axis=1)
 
+    def beam(
+        self, scores: Array, tilt: Array | None, width: int, k: int
+    ) -> tuple[Array, Array, Array]:
+        """A beam's `k` best outcomes (n, k, m), their tilted scores, and whether that is proved."""
+        tilts, shift = self._tilts(tilt, len(scores))
+        codes, best, proved = self._beam(self._checked(scores), tilts, width, k)
+        return codes.take(self.places, axis=2), best + np.reshape(shift, (-1, 1)), proved
+
     def mode(self, scores: Array, tilt: Array | None, search: Search) -> tuple[Array, Array]:
         """The best outcome found (n, m), and whether it is proved to be the best (n,)."""
-        n_rows, n_targets = len(scores), len(self.order)
-        given = self._checked(scores), self._tilts(tilt, n_rows)[0]
-        found = np.zeros((n_rows, n_targets), np.int32), np.full(n_rows, -np.inf)
-        proved = np.zeros(n_rows, bool)
         if search.beam is not None:
-            beam_search(self.starts, self.effects, *given, search.beam, *found, proved)
-            return found[0].take(self.places, axis=1), proved
-        floor = np.log(search.cutoff) if search.cutoff else -np.inf
-        budget = n_targets + min(search.max_nodes, FIRST_NODES)
-        branch_and_bound(self.starts, self.effects, *given, floor, budget, *found, proved)
-        if search.max_nodes > FIRST_NODES and (rows := np.flatnonzero(~proved)).size:
-            inputs = self.starts, self.effects, given[0][rows], given[1][rows]
-            codes, best, sure = found[0][rows], found[1][rows], proved[rows]
-            if not search.cutoff:
-                beam_search(*inputs, RESCUE_BEAM, codes, best, sure)
-            branch_and_bound(*inputs, floor, n_targets + search.max_nodes, codes, best, sure)
-            found[0][rows], proved[rows] = codes, sure
-        return found[0].take(self.places, axis=1), proved
+            codes, _, proved = self.beam(scores, tilt, search.beam, 1)
+            return codes[:, 0], proved
+        given = self._checked(scores), self._tilts(tilt, len(scores))[0]
+        nothing = np.zeros((len(scores), len(self.order)), np.int32), np.full(len(scores), -np.inf)
+        at_first = search.max_nodes if search.cutoff else min(search.max_nodes, FIRST_NODES)
+        codes, proved = self._improve(*given, *nothing, search.cutoff, at_first)
+        if at_first < search.max_nodes and (rows := np.flatnonzero(~proved)).size:
+            rest = given[0][rows], given[1][rows]
+            start, best, _ = self._beam(*rest, RESCUE_BEAM, 1)
+            codes[rows], proved[rows] = self._improve(
+                *rest, start[:, 0], best[:, 0], 0.0, search.max_nodes
+            )
+        return codes.take(self.places, axis=1), proved
+
+    def _beam(self, scores: Array, tilts: Array, width: int, k: int) -> tuple[Array, Array, Array]:
+        codes = np.zeros((len(scores), k, len(self.order)), np.int32)
+        found = codes, np.full((len(scores), k), -np.inf), np.zeros(len(scores), bool)
+        beam_search(self.starts, self.effects, scores, tilts, int(width), *found)
+        return found
+
+    def _improve(
+        self, scores: Array, tilts: Array, codes: Array, best: Array, cutoff: float, max_nodes: int
+    ) -> tuple[Array, Array]:
+        """Branch and bound, from the outcomes `codes` whose scores are `best`."""
+        found = np.array(codes, order="C"), np.array(best), np.zeros(len(scores), bool)
+        limits = np.log(cutoff) if cutoff else -np.inf, len(self.order) + int(max_nodes)
+        branch_and_bound(self.starts, self.effects, scores, tilts, *limits, *found)
+        return found[0], found[2]
 
     def _draw(
         self, scores: Array, tilt: Array | None, uniforms: Array, outcomes: Array, means: Array
     ) -> Array:
+        odds = np.exp(np.clip(self._checked(scores), -500, 500))
+        log_weights = np.zeros((len(scores), uniforms.shape[1]))
+        if tilt is None and (np.diff(self.starts) == 1).all():
+            draw_labels(self.order, self.factors, odds, uniforms, outcomes, means)
+            return log_weights
         tilts, shift = self._tilts(tilt, len(scores))
         steered = np.where(tilts < 0, self.place_of_state + 1, 0).max(axis=1)
-        odds = np.exp(np.clip(self._checked(scores), -500, 500))
-        log_weights = np.empty((len(scores), uniforms.shape[1]))
         inputs = self.starts, self.order, self.factors, odds, np.exp(tilts), steered, uniforms
         draw_outcomes(*inputs, outcomes, log_weights, means)
         return log_weights + np.reshape(shift, (-1, 1))

@@ -12,6 +12,7 @@ from mtgraph.jit import kernel
 from mtgraph.rows import Array
 
 HUGE = 1e100  # odds are held within this and its inverse, so that no ratio of them is NaN
+ONE = np.uint64(1)  # loops vectorise over unsigned indices, which cannot wrap around
 
 
 @kernel
@@ -137,121 +138,93 @@ def _fold(
 
 
 @kernel
+def draw_labels(
+    order: Array, factors: Array, own_odds: Array, uniforms: Array, outcomes: Array, means: Array
+) -> None:
+    """`draw_outcomes` for binary targets and no evidence, where most of the work vectorises."""
+    n_labels, size = np.uint64(len(order)), uniforms.shape[1]
+    odds = np.empty(len(order))
+    for row in range(len(own_odds)):
+        source = min(row, len(uniforms) - 1)
+        for draw in range(size):
+            for label in range(n_labels):
+                odds[label] = own_odds[row, label]
+            for label in range(n_labels):
+                level = uniforms[source, draw, label]
+                if level * odds[label] >= 1 - level:
+                    for later in range(label + ONE, n_labels):
+                        odds[later] *= factors[label, later]
+                    if len(outcomes):
+                        outcomes[row, draw, order[label]] = 1
+            if len(means):
+                for label in range(n_labels):
+                    on = odds[label] if odds[label] < HUGE else HUGE
+                    means[row, label] += on / (size * (1 + on))
+
+
+@kernel
 def draw_outcomes(
     starts: Array,
     order: Array,
     factors: Array,
     own_odds: Array,
     gains: Array,
-    n_weighted: Array,
+    n_steered: Array,
     uniforms: Array,
     outcomes: Array,
     log_weights: Array,
     means: Array,
 ) -> None:
-    """Ancestral samples, in which a row's first `n_weighted` targets are steered by `gains`.
+    """Ancestral samples, in which a row's first `n_steered` targets are steered by `gains`.
 
     `gains` is ``exp(tilts)``, and `log_weights` (n, size) makes up for the steering. If it has
     rows, `outcomes` (n, size, m) gets the samples by `order`, and `means` (n, columns) their
     weighted mean, in which each later target counts by its probability and not by its draw.
     """
-    n_targets, n_columns = len(starts) - 1, starts[-1]
-    binary = (starts[1:] - starts[:-1] == 1).all()
-    odds, codes = np.empty(n_columns), np.empty(n_targets, np.int32)
+    n_columns = np.uint64(starts[-1])
+    odds, shares = np.empty(starts[-1]), np.empty(starts[-1])
     for row in range(len(own_odds)):
-        peak, total, steered, own = -np.inf, 0.0, n_weighted[row], own_odds[row]
+        peak, total_weight, source = -np.inf, 0.0, min(row, len(uniforms) - 1)
         for draw in range(uniforms.shape[1]):
-            levels = uniforms[min(row, len(uniforms) - 1), draw]
             for column in range(n_columns):
-                odds[column] = own[column]
-            log_weight = _draw(starts, factors, odds, gains[row], steered, levels, codes, binary)
-            log_weights[row, draw] = log_weight
-            if len(outcomes):
-                outcome = outcomes[row, draw]
-                for target in range(n_targets):
-                    outcome[np.uint64(order[target])] = codes[target]
+                odds[column] = own_odds[row, column]
+            weight, log_weight = 1.0, 0.0
+            for target in range(np.uint64(len(order))):
+                first, stop = np.uint64(starts[target]), np.uint64(starts[target + ONE])
+                total, tilted = 1.0, gains[row, first + target]
+                for column in range(first, stop):
+                    odds[column] = max(min(odds[column], HUGE), 1 / HUGE)
+                    shares[column] = odds[column] * gains[row, column + target + ONE]
+                    total, tilted = total + odds[column], tilted + shares[column]
+                left, held = (
+                    uniforms[source, draw, target] * tilted - gains[row, first + target],
+                    stop,
+                )
+                for column in range(first, stop):
+                    if left >= 0 and shares[column] > 0:
+                        left, held = left - shares[column], column
+                is_steered = target < n_steered[row]
+                for column in range(first, stop):
+                    shares[column] = column == held if is_steered else odds[column] / total
+                if is_steered:
+                    weight *= tilted / total
+                    if weight < 1 / HUGE:
+                        weight, log_weight = 1.0, log_weight + np.log(weight)
+                if held < stop:
+                    for later in range(stop, n_columns):
+                        odds[later] *= factors[held, later]
+                    if len(outcomes):
+                        outcomes[row, draw, order[target]] = held - first + ONE
+            log_weights[row, draw] = log_weight = log_weight + np.log(weight)
             if len(means) and log_weight > -np.inf:
+                # A running mean, with the weights relative to the largest so far.
                 if log_weight > peak:
-                    shrink, peak = np.exp(peak - log_weight), log_weight
-                    total *= shrink
-                    _add_scaled(means[row], means[row], shrink - 1, n_columns)
+                    total_weight, peak = total_weight * np.exp(peak - log_weight), log_weight
                 weight = np.exp(log_weight - peak)
-                total += weight
-                _add_expected(starts, odds, codes, steered, weight, means[row], binary)
-        if total > 0:
-            for column in range(n_columns):
-                means[row, column] /= total
-
-
-@kernel
-def _draw(
-    starts: Array,
-    factors: Array,
-    odds: Array,
-    gains: Array,
-    steered: int,
-    levels: Array,
-    codes: Array,
-    binary: bool,
-) -> float:
-    """Fill `codes`, leave each state's odds given its parents in `odds`; return the log-weight."""
-    weight, log_weight = 1.0, 0.0
-    for target in range(steered if binary else len(codes)):
-        first, stop, at = starts[target], starts[target + 1], starts[target] + target
-        total, tilted = 1.0, gains[at]
-        for column in range(first, stop):
-            odds[column] = max(min(odds[column], HUGE), 1 / HUGE)
-            total += odds[column]
-            tilted += odds[column] * gains[column + target + 1]
-        weight *= tilted / total
-        if weight < 1 / HUGE:
-            weight, log_weight = 1.0, log_weight + np.log(weight)
-        left, code = levels[target] * tilted - gains[at], 0
-        for column in range(first, stop):
-            if left >= 0 and gains[column + target + 1] > 0:
-                left, code = left - odds[column] * gains[column + target + 1], column - first + 1
-        codes[target] = code
-        if code:
-            _multiply(odds[stop:], factors[first + code - 1, stop:])
-    for label in range(np.uint64(steered if binary else len(codes)), np.uint64(len(codes))):
-        codes[label] = on = levels[label] * odds[label] >= 1 - levels[label]
-        if on:
-            later = np.int64(label) + 1
-            _multiply(odds[later:], factors[label, later:])
-    return log_weight + np.log(weight)
-
-
-@kernel
-def _multiply(values: Array, factors: Array) -> None:
-    for at in range(len(values)):
-        values[at] *= factors[at]
-
-
-@kernel
-def _add_expected(
-    starts: Array,
-    odds: Array,
-    codes: Array,
-    steered: int,
-    weight: float,
-    sums: Array,
-    binary: bool,
-) -> None:
-    for target in range(steered):
-        if codes[target]:
-            sums[starts[target] + codes[target] - 1] += weight
-    if binary:
-        later_odds, later_sums = odds[steered:], sums[steered:]
-        for label in range(len(later_odds)):
-            on = later_odds[label] if later_odds[label] < HUGE else HUGE
-            later_sums[label] += weight * on / (1 + on)
-        return
-    for target in range(steered, len(codes)):
-        total = 1.0
-        for column in range(starts[target], starts[target + 1]):
-            total += odds[column]
-        for column in range(starts[target], starts[target + 1]):
-            sums[column] += weight * odds[column] / total
+                total_weight += weight
+                step = weight / total_weight
+                for column in range(n_columns):
+                    means[row, column] += step * (shares[column] - means[row, column])
 
 
 @kernel

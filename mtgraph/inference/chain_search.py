@@ -115,7 +115,10 @@ def beam_search(
     best_scores: Array,
     proved: Array,
 ) -> None:
-    """Keep the `width` best prefixes. A row is proved if no dropped prefix beats its result."""
+    """Keep the `width` best prefixes, and fill `best_codes` (n, k, m) with the best outcomes.
+
+    A row is proved if no prefix that was dropped beats the last of them.
+    """
     n_targets = len(starts) - 1
     own, values = np.empty(scores.shape[1]), np.empty((2, width + 1))
     # A prefix is its last state other than a first one, which links to the one before.
@@ -152,10 +155,10 @@ def beam_search(
                 if added[member] >= 0:
                     link_columns[n_links], links[n_links] = added[member], tails[new, member]
                     tails[new, member], n_links = n_links, n_links + 1
-        best_scores[row], link = values[n_targets % 2, 0], tails[n_targets % 2, 0]
-        proved[row] = dropped <= best_scores[row] + TIE
-        for target in range(n_targets - 1, -1, -1):
-            best_codes[row, target] = 0
-            if link >= 0 and link_columns[link] >= starts[target]:
-                best_codes[row, target] = link_columns[link] - starts[target] + 1
-                link = links[link]
+        for rank in range(min(best_scores.shape[1], size)):
+            best_scores[row, rank], link = values[n_targets % 2, rank], tails[n_targets % 2, rank]
+            for target in range(n_targets - 1, -1, -1):
+                if link >= 0 and link_columns[link] >= starts[target]:
+                    best_codes[row, rank, target] = link_columns[link] - starts[target] + 1
+                    link = links[link]
+        proved[row] = dropped <= best_scores[row, -1] + TIE
