@@ -87,7 +87,8 @@ class _Learner:
         )
         residuals = self.regressions.residuals()
         self.moments = [moments(residuals, data.weights * held) for held in self.held_out]
-        self.whole = Search(sum(self.moments), self.space, *self.constraints)
+        self.total = np.sum(self.moments, axis=0)
+        self.whole = Search(self.total, self.space, *self.constraints)
         self.sizes, self.limit = _clique_limit(self.space, max_treewidth, directed)
         self._check_required(max_treewidth)
 
@@ -119,7 +120,7 @@ class _Learner:
     @cached_property
     def _by_fold(self) -> list[Search]:
         used = self.moments[: 1 if len(self.weights) >= MANY_ROWS else None]
-        return [Search(sum(self.moments) - own, self.space, *self.constraints) for own in used]
+        return [Search(self.total - own, self.space, *self.constraints) for own in used]
 
     @cached_property
     def _parents(self) -> Array:

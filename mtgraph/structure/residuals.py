@@ -69,7 +69,7 @@ class Regressions:
         check_size((len(self.owners), 8 * len(self.owners)))
         self.X, self.Y, self.space, self.offset = X, dense(Y), space, offset
         self.weights, self.held_out, self.n_jobs = weights, held_out, n_jobs
-        self.families = [_family(*pair) for pair in zip(space.kinds, space.n_states, strict=True)]
+        self.families = column_families(space)
         values = self.Y[:, self.owners]
         self.observed = 1.0 - np.isnan(values)
         self.is_state = space.n_states[self.owners] > 0
@@ -165,11 +165,12 @@ class Regressions:
         return highest > self.values.min(axis=0, where=seen, initial=np.inf)
 
 
-def _family(kind: str, n_states: int) -> glm.Family:
-    """A family with one score for each of the target's columns."""
-    if not n_states:
-        return glm.Family(kind)
-    return glm.Family("binary" if n_states == 2 else "categorical", n_states=n_states)
+def column_families(space: TargetSpace) -> list[glm.Family]:
+    """For each target, a family with one score for each of its marginal columns."""
+    return [
+        glm.Family(kind if not size else "binary" if size == 2 else "categorical", n_states=size)
+        for kind, size in zip(space.kinds, space.n_states.tolist(), strict=True)
+    ]
 
 
 def pair_sums(left: Array, right: Array, weights: Array) -> Array:

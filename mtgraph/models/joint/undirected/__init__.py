@@ -1,0 +1,1 @@
+"""What the CRF and the structured SVM share, and how each is fitted."""
