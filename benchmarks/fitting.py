@@ -84,7 +84,7 @@ def automatic_penalty():
     theirs, peer = timed(lambda: OneVsRestClassifier(base).fit(X, Y[:, tenth]), repeats=1)
     theirs *= Y.shape[1] / len(peer.estimators_)
     predictions = model.predict(data.X_test)[:, tenth], peer.predict(data.X_test)
-    wrong, peer_wrong = ((H != data.Y_test[:, tenth]).mean() for H in predictions)
+    wrong, peer_wrong = ((data.Y_test[:, tenth] != H).mean() for H in predictions)
     assert wrong <= peer_wrong * 1.01
     job = "BinaryRelevance fit with its penalty search, delicious"
     name = f"scikit-learn ({base.solver}, C = 1, scaled up from a tenth of the labels)"

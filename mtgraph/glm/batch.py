@@ -106,8 +106,9 @@ class Batch:
             self.data = replace(self.data, dispersion=pearson_dispersion(self.data, shrinkage, W))
         for _ in range(MAX_DISPERSION_ROUNDS if self.family.name == "negbin" else 0):
             before = self.data.dispersion
-            self.data = replace(self.data, dispersion=negative_binomial_dispersion(self.data, W))
-            if np.allclose(before, self.data.dispersion, rtol=10 * tolerance**0.5, atol=1e-7):
+            after = negative_binomial_dispersion(self.data, shrinkage, W)
+            self.data = replace(self.data, dispersion=after)
+            if np.allclose(before, after, rtol=10 * tolerance**0.5, atol=1e-7):
                 break
             W, converged = minimise(self.data, shrinkage, W, tolerance, max_iter)
         return W, converged

@@ -8,6 +8,7 @@ from mtgraph.glm.newton import Shrinkage
 from mtgraph.rows import Array
 
 NEGATIVE_BINOMIAL_RANGE = (1e-6, 1e3)
+NEGLIGIBLE_PENALTY = 1e-5  # it stands in for none
 
 
 def pearson_dispersion(data: Likelihood, shrinkage: Shrinkage, W: Array) -> Array:
@@ -31,17 +32,27 @@ def _degrees_of_freedom(data: Likelihood, shrinkage: Shrinkage, W: Array) -> Arr
     return 1 + (used * spread / np.maximum(spread + shrinkage.ridge[1:], 1e-300)).sum(axis=(0, 2))
 
 
-def negative_binomial_dispersion(data: Likelihood, W: Array) -> Array:
-    """The maximum-likelihood dispersion within `NEGATIVE_BINOMIAL_RANGE`."""
+def negative_binomial_dispersion(data: Likelihood, shrinkage: Shrinkage, W: Array) -> Array:
+    """The likeliest dispersion within `NEGATIVE_BINOMIAL_RANGE`.
+
+    Penalised responses get Cox and Reid's adjustment. Without it, on few rows, a small dispersion
+    weakens the penalty, the closer fit lowers the dispersion again, and it collapses to Poisson.
+    """
     from scipy.optimize.elementwise import find_root
 
     means, counts, weights = data.family.mean(data.scores(W)), data.Y[..., 0], _weights(data)
+    strength = shrinkage.ridge if shrinkage.lasso is None else shrinkage.ridge + shrinkage.lasso
+    is_penalised = strength.max(axis=(0, 2)) > NEGLIGIBLE_PENALTY
+    spent = (_degrees_of_freedom(data, shrinkage, W) - 1) * is_penalised
+    information = weights * means / (1 + data.dispersion * means)
+    leverage = spent * information / np.maximum(information.sum(axis=0), 1e-300)
 
     def score(log_dispersion: Array, responses: Array) -> Array:
         size, y, mean = np.exp(-log_dispersion), counts[:, responses], means[:, responses]
         terms = special.digamma(y + size) - special.digamma(size) - np.log1p(mean / size)
         terms += (mean - y) / (size + mean)
-        return size * (1 + size) * (weights[:, responses] * terms).sum(axis=0)
+        adjustment = leverage[:, responses] * mean / (2 * size * (size + mean))
+        return size * (1 + size) * (weights[:, responses] * terms - adjustment).sum(axis=0)
 
     responses = np.arange(counts.shape[1])
     low, high = np.log(NEGATIVE_BINOMIAL_RANGE)

@@ -260,3 +260,9 @@ def test_means_over_many_orders_of_magnitude(name):
     Y = family.quantile(rng.random(300), 8 + X @ [[3], [-1]], 0.05)[:, None]
     fitted = glm.fit(Problem(X, Y, family), Penalty(1e-3))
     np.testing.assert_allclose(stacked(fitted)[:, 0], [8, 3, -1], atol=0.05)
+
+
+def test_dispersion_does_not_collapse_when_features_are_many():
+    X, Y = simulate(Family("negbin"), n=60, d=25, m=40)  # with dispersion 0.5
+    fitted = glm.fit(Problem(X, Y, "negbin"), Penalty(5.0))
+    assert 0.3 < np.median(fitted.dispersion) < 0.7
