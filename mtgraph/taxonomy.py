@@ -6,12 +6,33 @@ from typing import Any
 import networkx as nx
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
+
+from mtgraph.rows import Array, check_size
+from mtgraph.tables import as_pandas
 
 
-def from_paths(paths: Iterable[Any], sep: str = "/") -> tuple[nx.DiGraph, pd.DataFrame]:
-    """A hierarchy and its labels, from one path, a list of paths or None for each row.
+def from_paths(
+    paths: Iterable[Any],
+    sep: str = "/",
+    *,
+    partial: bool = False,
+    graph: nx.DiGraph | None = None,
+    sparse: bool = False,
+) -> tuple[nx.DiGraph, Any]:
+    """A hierarchy and its labels Y, from one path, a list of paths or None for each row.
 
     Nodes are named by their full path, so one name under two parents stays two labels.
+
+    Parameters
+    ----------
+    partial : bool
+        A path that stops at an inner node means "not labelled further", so that all below it is
+        NaN, as is a row with no path. By default it means "none of the children".
+    graph : networkx.DiGraph, optional
+        An earlier result, whose columns Y keeps. A new path counts as far as the graph has it.
+    sparse : bool
+        Give Y as a CSR array and not as a frame. Its ``target_names`` are ``list(graph)``.
 
     Examples
     --------
@@ -20,24 +41,67 @@ def from_paths(paths: Iterable[Any], sep: str = "/") -> tuple[nx.DiGraph, pd.Dat
     ['fruit', 'fruit/other', 'tool', 'tool/other']
     >>> Y.to_numpy().tolist()
     [[1, 1, 0, 0], [1, 0, 1, 1], [0, 0, 0, 0]]
+    >>> from_paths(["tool"], partial=True, graph=graph)[1].to_numpy()
+    array([[ 0.,  0.,  1., nan]], dtype=float32)
     """
-    rows = paths if isinstance(paths, pd.Series) else pd.Series(list(paths), dtype=object)
+    rows = _rows(as_pandas(paths))
     listed = rows.reset_index(drop=True).explode().dropna()
     codes, distinct = pd.factorize(listed)
     lineages = [_lineage(str(path), sep) for path in distinct]
-    graph = nx.DiGraph()
-    graph.add_nodes_from(sorted({node for lineage in lineages for node in lineage}))
-    for lineage in lineages:
-        nx.add_path(graph, lineage)
+    graph = _graph(lineages) if graph is None else graph
     column = {node: position for position, node in enumerate(graph)}
-    on_path = np.zeros((len(distinct), len(graph)), dtype=np.int8)
-    for code, lineage in enumerate(lineages):
-        on_path[code, [column[node] for node in lineage]] = 1
-    Y = np.zeros((len(rows), len(graph)), dtype=np.int8)
-    np.maximum.at(Y, listed.index.to_numpy(), on_path[codes])
-    return graph, pd.DataFrame(Y, index=rows.index, columns=list(graph))
+    chosen = _marks(listed.index.to_numpy(), codes, (len(rows), len(distinct)))
+    Y = (chosen @ _members(lineages, column)).sign()
+    if partial:
+        # A path that leaves the graph is known to take none of the children that the graph has.
+        ends = chosen @ _members([lineage[-1:] for lineage in lineages], column)
+        is_blank = chosen @ np.array([len(lineage) for lineage in lineages]) == 0
+        Y = Y + _unlabelled(graph, column, Y, ends, is_blank) * np.nan
+    Y = Y.astype(np.float32 if partial else np.int8)
+    if sparse:
+        return graph, Y
+    check_size(Y.shape, Y.dtype.itemsize)
+    return graph, pd.DataFrame(Y.toarray(), index=rows.index, columns=list(graph), copy=False)
+
+
+def _rows(paths: Any) -> pd.Series:
+    if isinstance(paths, pd.DataFrame) and paths.shape[1] == 1:
+        return paths.iloc[:, 0]
+    if isinstance(paths, str | pd.DataFrame):
+        raise ValueError("paths must be a list or a series, with a path or paths for each row.")
+    return paths if isinstance(paths, pd.Series) else pd.Series(list(paths), dtype=object)
 
 
 def _lineage(path: str, sep: str) -> list[str]:
     steps = [step.strip() for step in path.split(sep) if step.strip()]
     return [sep.join(steps[: depth + 1]) for depth in range(len(steps))]
+
+
+def _graph(lineages: list[list[str]]) -> nx.DiGraph:
+    graph = nx.DiGraph()
+    graph.add_nodes_from(sorted({node for lineage in lineages for node in lineage}))
+    for lineage in lineages:
+        nx.add_path(graph, lineage)
+    return graph
+
+
+def _members(groups: list[Any], column: dict[Any, int]) -> csr_array:
+    """(groups, columns): 1 for the nodes of each group that have a column."""
+    pairs = [
+        (at, column[node]) for at, nodes in enumerate(groups) for node in nodes if node in column
+    ]
+    return _marks(*np.array(pairs, np.int64).reshape(-1, 2).T, (len(groups), len(column)))
+
+
+def _marks(rows: Array, columns: Array, shape: tuple[int, int]) -> csr_array:
+    return csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape)
+
+
+def _unlabelled(
+    graph: nx.DiGraph, column: dict[Any, int], Y: csr_array, ends: csr_array, is_blank: Array
+) -> csr_array:
+    """The cells below each path's end, unless another path goes on from it, and blank rows."""
+    below = _members([nx.descendants(graph, node) for node in graph], column)
+    stops = ends - ends * (Y @ below.T).sign()
+    blank = csr_array(is_blank[:, None] * 1.0) @ csr_array(np.ones((1, len(column))))
+    return stops @ below + blank

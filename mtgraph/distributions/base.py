@@ -62,7 +62,7 @@ class Distribution(Block):
         self.space.require(
             self.space.is_count | (self.space.n_states > 0), "marginals()", "discrete or count"
         )
-        values = self._map(lambda block: block._marginals())
+        values = self._map(lambda block: block._coherent_marginals())
         return self.space.label(
             values, self.index, self.space.marginal_names if self.space.named else None
         )
@@ -98,7 +98,7 @@ class Distribution(Block):
         )
 
         def best(block: Self) -> tuple[Array, Array]:
-            marginals = block._marginals()
+            marginals = block._coherent_marginals()
             order = np.argsort(-marginals, axis=1, kind="stable")[:, : _positive(k, "k")]
             return order, np.take_along_axis(marginals, order, axis=1)
 
@@ -109,6 +109,26 @@ class Distribution(Block):
             "label": self.space.marginal_names[labels[rows, ranks]],
             "probability": probabilities[rows, ranks],
         }
+        return pd.DataFrame(columns, index=rows if self.index is None else self.index[rows])
+
+    def deepest(self, min_probability: float = 0.5) -> pd.DataFrame:
+        """The most specific labels that are that sure: a long frame of ``label``, ``probability``.
+
+        Its index holds the row's label, or else its position. A row's likeliest label comes first,
+        and a row in which nothing is that sure is absent. The targets need a hierarchy.
+        """
+        hierarchy = self.space.taxonomy
+        if not 0 < min_probability <= 1:
+            raise ValueError(f"min_probability must be above 0 and at most 1: {min_probability}.")
+
+        def tips(block: Self) -> sparse.csr_array:
+            marginals = block._coherent_marginals()
+            return sparse.csr_array(marginals * hierarchy.tips(marginals >= min_probability))
+
+        found = self._map(tips).tocoo()
+        order = np.lexsort([-found.data, found.row])
+        rows = found.row[order].astype(np.int64)
+        columns = {"label": self.space.columns[found.col[order]], "probability": found.data[order]}
         return pd.DataFrame(columns, index=rows if self.index is None else self.index[rows])
 
     def count_probabilities(self) -> Any:
@@ -206,7 +226,7 @@ class Distribution(Block):
         space = loss.decision_space(self.space)
 
         def decide(block: Self) -> Any:
-            decisions = loss.decide(BlockStatistics(block))[0]
+            decisions = loss.decide_feasibly(BlockStatistics(block))[0]
             return (
                 sparse.csr_array(space.values(decisions)) if space.form == "sparse" else decisions
             )
@@ -217,7 +237,7 @@ class Distribution(Block):
     def risk(self, H: Any, loss: Any = None) -> Array:
         """(n,): the expected `loss` of the decisions `H` (n, m)."""
         loss = losses.for_space(loss, self.space)
-        codes = self._rows_of(loss.decision_space(self.space).encode(H), "H")
+        codes = self._rows_of(loss.decision_space(self.space).encode_as_given(H), "H")
 
         def expected(block: Self, decisions: Array) -> Array:
             if np.isnan(decisions).any():
@@ -232,6 +252,7 @@ class Distribution(Block):
 
     def is_exact(self, query: Any = "marginals") -> bool:
         """Whether a query, by name, or a loss's decision is exact or proved for every row."""
+        query = "marginals" if isinstance(query, str) and query == "deepest" else query
         if isinstance(query, str) and query in QUERIES:
             return bool(self._map(lambda b: np.broadcast_to(b._is_exact(query), len(b))).all())
         if isinstance(query, str) and query not in losses.NAMES:
@@ -239,7 +260,7 @@ class Distribution(Block):
         loss = losses.for_space(query, self.space)
 
         def proved(block: Self) -> Array:
-            return np.broadcast_to(loss.decide(BlockStatistics(block))[1], len(block))
+            return np.broadcast_to(loss.decide_feasibly(BlockStatistics(block))[1], len(block))
 
         return bool(self._map(proved).all())
 
@@ -250,6 +271,11 @@ class Distribution(Block):
             return query(self._block(rows), *(dense(values[rows]) for values in inputs))
 
         return map_blocks(on_rows, len(self), self._cells + cells, self.n_jobs)
+
+    def _coherent_marginals(self) -> Array:
+        """A block's `_marginals`, in which not even rounding lifts a label above its parent."""
+        hierarchy = self.space.hierarchy
+        return self._marginals() if hierarchy is None else hierarchy.capped(self._marginals())
 
     def _rows_of(self, codes: Any, what: str) -> Any:
         if codes.shape[0] == 1:

@@ -19,6 +19,7 @@ from mtgraph.losses.base import Loss
 from mtgraph.losses.cellwise import ByTarget, CellLoss
 from mtgraph.losses.f_measure import FBeta
 from mtgraph.losses.hamming import Hamming, SubsetZeroOne
+from mtgraph.losses.hierarchical import HierarchicalLoss, hierarchical_scores
 from mtgraph.losses.kendall import KendallTau
 from mtgraph.losses.ranking import PrecisionAtK, RankLoss
 from mtgraph.losses.regression import Absolute, Pinball, Squared
@@ -31,6 +32,7 @@ __all__ = [
     "FBeta",
     "FunctionLoss",
     "Hamming",
+    "HierarchicalLoss",
     "Jaccard",
     "KendallTau",
     "LogLoss",
@@ -41,6 +43,7 @@ __all__ = [
     "Squared",
     "SubsetZeroOne",
     "get",
+    "hierarchical_scores",
     "scorer",
 ]
 

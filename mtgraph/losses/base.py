@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mtgraph.losses.feasible import best_allowed
 from mtgraph.losses.pairs import align
-from mtgraph.losses.scorer import Scorer
+from mtgraph.losses.scorer import Scorer, mean_loss
 from mtgraph.losses.statistics import Statistics
-from mtgraph.rows import Array, Matrix, check_weights, dense, map_blocks
+from mtgraph.rows import Array, Matrix, dense, map_blocks
 from mtgraph.targets import TargetSpace
 
 
@@ -28,11 +29,7 @@ class Loss(ABC):
 
     def __call__(self, Y: Any, H: Any, sample_weight: Any = None) -> float:
         """The mean loss of the decisions `H` for the truth `Y`. NaN cells of `Y` do not count."""
-        values, counts = self.by_row(Y, H)
-        weights = counts * check_weights(sample_weight, len(values))
-        if not weights.any():
-            raise ValueError("Y has no observed cell to score.")
-        return float(np.average(values[weights > 0], weights=weights[weights > 0]))
+        return mean_loss(*self.by_row(Y, H), sample_weight)
 
     def by_row(self, Y: Any, H: Any) -> tuple[Array, Array]:
         """Each row's loss (n,), and how much that row counts in the mean (n,)."""
@@ -87,6 +84,28 @@ class Loss(ABC):
     @abstractmethod
     def decide(self, p: Statistics) -> tuple[Array, Array | bool]:
         """The decisions (n, m) of least expected loss, and whether they are proved to be so."""
+
+    def decide_feasibly(self, p: Statistics) -> tuple[Array, Array | bool]:
+        """`decide`, among the label sets that the targets' hierarchy allows, if they have one.
+
+        The best of all decisions is nearly always allowed. Other rows get `decide_within`.
+        """
+        decisions, proved = self.decide(p)
+        hierarchy = self.decision_space(p.space).hierarchy
+        if hierarchy is None or not (rows := np.flatnonzero(~hierarchy.allows(decisions))).size:
+            return decisions, proved
+        decisions, proved = decisions.copy(), np.broadcast_to(proved, len(decisions)).copy()
+        decisions[rows], is_best = self.decide_within(p, rows, decisions[rows])
+        proved[rows] &= is_best
+        return decisions, proved
+
+    def decide_within(self, p: Statistics, rows: Array, H: Array) -> tuple[Array, Array | bool]:
+        """Allowed decisions for the `rows` whose best, `H`, is not allowed; and if they are best.
+
+        By default, the nearest allowed label sets, with ties going to the likelier labels.
+        """
+        gains = 2.0 * H - 1 + p.state_marginals()[rows, 1::2] / (2 * H.shape[1])
+        return best_allowed(p.space.taxonomy, gains), False
 
     def risk(self, p: Statistics, H: Array) -> Array:
         """(n,): the expected loss of `H` (n, m)."""

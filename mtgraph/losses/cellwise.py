@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mtgraph.losses.base import Loss
+from mtgraph.losses.feasible import best_allowed
 from mtgraph.losses.statistics import Statistics
 from mtgraph.rows import Array
 from mtgraph.targets import TargetSpace
@@ -33,6 +34,11 @@ class CellLoss(Loss):
 
     def row_counts(self, space: TargetSpace, observed: Array) -> Array:
         return observed @ self.target_weights(space)
+
+    def decide_within(self, p: Statistics, rows: Array, H: Array) -> tuple[Array, Array | bool]:
+        off = np.zeros(p.state_marginals()[:, ::2].shape)
+        gains = (self.cell_risks(p, off) - self.cell_risks(p, off + 1))[rows]
+        return best_allowed(p.space.taxonomy, gains * self.target_weights(p.space)), True
 
     def risk(self, p: Statistics, H: Array) -> Array:
         return np.average(self.cell_risks(p, H), axis=1, weights=self.target_weights(p.space))

@@ -7,10 +7,12 @@ import numpy as np
 
 from mtgraph.jit import kernel
 from mtgraph.losses.base import Loss
+from mtgraph.losses.feasible import best_path
 from mtgraph.losses.sizes import SizeExpansion, expand
 from mtgraph.losses.statistics import Statistics
 from mtgraph.rows import Array
 from mtgraph.targets import TargetSpace
+from mtgraph.targets.taxonomy import Taxonomy
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,23 @@ class FBeta(Loss):
     def decide(self, p: Statistics) -> tuple[Array, Array | bool]:
         expansion = self.expansion(p.space.n_targets)
         by_size = np.ascontiguousarray(expansion.coefficients.T)
-        moments = np.ascontiguousarray(expansion.moments(p))
+        moments, empty = np.ascontiguousarray(expansion.moments(p)), _empty_probability(p)
+        if (hierarchy := p.space.hierarchy) and hierarchy.exclusive:
+            return _best_path(hierarchy, moments, by_size, empty), expansion.is_exact(p)
         most = float(self.beta**2 * p.space.n_targets)
-        decisions = _best_top_sets(moments, by_size, _empty_probability(p), most)
-        return decisions, p.is_exact("marginals") & expansion.converged
+        return _best_top_sets(moments, by_size, empty, most), expansion.is_exact(p)
+
+    def decide_within(self, p: Statistics, rows: Array, H: Array) -> tuple[Array, Array | bool]:
+        """The same number of labels, with parents first. Only a tie puts a child ahead of one,
+        unless the distribution itself strays from the hierarchy."""
+        expansion, hierarchy = self.expansion(p.space.n_targets), p.space.taxonomy
+        sizes = H.sum(axis=1)
+        gains = np.einsum(
+            "nqm,qn->nm", expansion.moments(p)[rows], expansion.coefficients[:, sizes - 1]
+        )
+        ranked = np.argsort(-hierarchy.capped(gains)[:, hierarchy.order], axis=1, kind="stable")
+        decisions = np.argsort(hierarchy.order[ranked], axis=1) < sizes[:, None]
+        return decisions, np.vecdot(gains, H - decisions) <= 1e-8
 
     def risk(self, p: Statistics, H: Array) -> Array:
         expansion = self.expansion(p.space.n_targets)
@@ -65,6 +80,13 @@ def overlap(Y: Array, H: Array) -> tuple[Array, Array, Array]:
 
 def _empty_probability(p: Statistics) -> Array:
     return p.probability_of(np.zeros((1, p.space.n_targets)))
+
+
+def _best_path(hierarchy: Taxonomy, moments: Array, by_size: Array, empty_values: Array) -> Array:
+    """A path's length is its size, so every path can be tried."""
+    totals = hierarchy.path_totals(moments.reshape(-1, moments.shape[2])).reshape(moments.shape)
+    values = np.einsum("nqm,mq->nm", totals, by_size[hierarchy.depth])
+    return best_path(hierarchy, values - empty_values[:, None], tie=1e-9)
 
 
 @lru_cache(maxsize=16)

@@ -8,11 +8,10 @@ import numpy as np
 
 from mtgraph.losses.base import Loss
 from mtgraph.losses.cellwise import CellLoss
+from mtgraph.losses.feasible import TIE
 from mtgraph.losses.statistics import Statistics
 from mtgraph.rows import Array
 from mtgraph.targets import TargetSpace
-
-TIE = 1e-12  # rounding must not break a tie, or a row's decision would depend on its batch
 
 
 @dataclass(frozen=True)

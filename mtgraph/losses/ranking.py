@@ -44,7 +44,7 @@ class RankLoss(Loss):
             return p.state_marginals()[:, 1::2], p.is_exact("marginals")
         expansion = _expansion(p.space.n_targets, normalize=True)
         scores = expansion.coefficients[:, 0] @ expansion.moments(p)
-        return np.maximum(scores, 0.0), p.is_exact("marginals") & expansion.converged
+        return np.maximum(scores, 0.0), expansion.is_exact(p)
 
     def risk(self, p: Statistics, H: Array) -> Array:
         expansion = _expansion(p.space.n_targets, self.normalize)

@@ -24,7 +24,14 @@ class Scorer:
             if not hasattr(model, "predict_distribution"):
                 raise ValueError(f"The log loss needs a distribution, which {model!r} lacks.")
             return -self.loss(Y, model.predict_distribution(X, **extra), sample_weight)
-        return -self.loss(Y, decisions_for(self.loss, model, X, **extra), sample_weight)
+        decisions = decisions_for(self.loss, model, X, **extra)
+        if getattr(getattr(model, "space_", None), "hierarchy", None):
+            space = model.space_
+            codes = self.loss.decision_space(space).encode_as_given(decisions)
+            return -mean_loss(
+                *self.loss.by_row_of_codes(space, space.encode(Y), codes), sample_weight
+            )
+        return -self.loss(Y, decisions, sample_weight)
 
     def get_metadata_routing(self) -> Any:
         """With scikit-learn's routing on, weights and offsets that a search is given come here."""
@@ -51,9 +58,7 @@ class LogLoss:
     """
 
     def __call__(self, Y: Any, p: Any, sample_weight: Any = None) -> float:
-        values, counts = self.by_row(Y, p)
-        weights = counts * check_weights(sample_weight, len(values))
-        return float(np.average(values[weights > 0], weights=weights[weights > 0]))
+        return mean_loss(*self.by_row(Y, p), sample_weight)
 
     def by_row(self, Y: Any, p: Any) -> tuple[Array, Array]:
         """Each row's loss (n,), and how much that row counts in the mean (n,)."""
@@ -63,6 +68,14 @@ class LogLoss:
     def scorer(self) -> Scorer:
         """A scikit-learn scorer: the mean log-probability."""
         return Scorer(self)
+
+
+def mean_loss(values: Array, counts: Array, sample_weight: Any) -> float:
+    """The mean of what `by_row` gives."""
+    weights = counts * check_weights(sample_weight, len(values))
+    if not weights.any():
+        raise ValueError("Y has no observed cell to score.")
+    return float(np.average(values[weights > 0], weights=weights[weights > 0]))
 
 
 def final_step(estimator: Any, X: Any) -> tuple[Any, Any]:

@@ -10,7 +10,8 @@ import numpy as np
 
 from mtgraph.losses.base import Loss
 from mtgraph.losses.f_measure import FBeta, overlap
-from mtgraph.losses.hamming import TIE, Hamming
+from mtgraph.losses.feasible import TIE, flippable
+from mtgraph.losses.hamming import Hamming
 from mtgraph.losses.statistics import Scenarios, Statistics
 from mtgraph.rows import Array
 from mtgraph.targets import TargetSpace
@@ -34,6 +35,9 @@ class SearchedLoss(Loss):
         if space.n_outcomes > self.max_enumerated:
             return self.search(p), False
         outcomes, table = space.outcomes(), self.table(space)
+        if space.hierarchy:
+            allowed = space.hierarchy.allows(outcomes)
+            outcomes, table = outcomes[allowed], table[:, allowed]
 
         def best(scenarios: Scenarios) -> tuple[Array, Array]:
             places = np.ravel_multi_index(
@@ -68,7 +72,7 @@ class Jaccard(SearchedLoss):
         return _jaccard_table(space.n_targets)
 
     def search(self, p: Statistics) -> Array:
-        return p.with_scenarios(_climb_jaccard, FBeta().decide(p)[0])
+        return p.with_scenarios(partial(_climb_jaccard, p.space), FBeta().decide_feasibly(p)[0])
 
 
 @dataclass(frozen=True)
@@ -123,11 +127,13 @@ class FunctionLoss(SearchedLoss):
         space = p.space
         starts = [p.quantile(q) for q in (0.5, 0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.9)]
         if space.is_discrete:
-            starts += [Hamming().decide(p)[0], p.mode()[0]]
+            starts += [Hamming().decide_feasibly(p)[0], p.mode()[0]]
         else:
             starts += [np.where(np.isin(space.kinds, ["gaussian", "gamma"]), p.mean(), starts[0])]
         if space.is_binary:
-            starts += [FBeta(beta).decide(p)[0] for beta in (0.5, 1.0, 2.0)]
+            starts += [FBeta(beta).decide_feasibly(p)[0] for beta in (0.5, 1.0, 2.0)]
+        if space.hierarchy:
+            starts = [np.where(space.hierarchy.allows(H)[:, None], H, starts[-1]) for H in starts]
         return p.with_scenarios(partial(self._best_candidate, space), np.stack(starts, axis=1))
 
     def _best_candidate(self, space: TargetSpace, scenarios: Scenarios, candidates: Array) -> Array:
@@ -162,7 +168,7 @@ def _jaccard_table(n_targets: int) -> Array:
     return 1 - _jaccard(hits, union)
 
 
-def _climb_jaccard(scenarios: Scenarios, start: Array) -> Array:
+def _climb_jaccard(space: TargetSpace, scenarios: Scenarios, start: Array) -> Array:
     """Flip the label that gains most, until none does."""
     on, H = scenarios.outcomes.astype(np.float64), start.astype(np.float64)
     weights, sizes = scenarios.weights, on.sum(axis=2)
@@ -175,6 +181,8 @@ def _climb_jaccard(scenarios: Scenarios, start: Array) -> Array:
             if_false = weights * (_jaccard(hits, union + step) - now)
             gains.append(((if_true - if_false)[:, None] @ on)[:, 0] + if_false.sum(axis=1)[:, None])
         gain = np.where(H > 0, gains[1], gains[0])
+        if space.hierarchy:
+            gain *= flippable(space.hierarchy, H > 0)
         if not (rows := np.flatnonzero(gain.max(axis=1) > 1e-9)).size:
             return H.astype(start.dtype)
         flips = gain[rows].argmax(axis=1)

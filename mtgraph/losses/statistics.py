@@ -63,7 +63,7 @@ class Statistics(Protocol):
     def size_moments(self, on_scores: Array, off_scores: Array) -> Array:
         """(n, Q, m): ``E[yᵢ exp(on_scores[q] s + off_scores[q] (m - s))]``, with s labels on.
 
-        It is exact if ``"marginals"`` is.
+        It is exact if ``"marginals"`` and ``"covariance"`` are.
         """
 
     def mode(self) -> tuple[Array, Array]:

@@ -74,6 +74,11 @@ def read_targets(Y: Any, family: Any = None, observed: Any = None, names: Any = 
         dtypes = table.dtypes if isinstance(table, pd.DataFrame) else [table.dtype] * len(declared)
         states = tuple((False, True) if dtype.kind == "b" else (0, 1) for dtype in dtypes)
         space = replace(space, states=states, form=form)
+    elif observed is None and not set(declared) & {None, *DISCRETE_KINDS}:
+        kinds = tuple(map(str, declared))
+        space = replace(space, kinds=kinds, states=((),) * len(kinds), form=form)
+        is_frame = isinstance(table, pd.DataFrame)
+        codes = space.encode(table.set_axis(space.columns, axis=1) if is_frame else table)
     else:
         frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(dense(table))
         if observed is not None:

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from mtgraph.rows import Array, Matrix, Rows, dense
 from mtgraph.tables import as_array, as_pandas, column_names, distinct_names, select_columns, some
+from mtgraph.targets.taxonomy import Taxonomy
 
 DISCRETE_KINDS = ("binary", "categorical", "ordinal")
 COUNT_KINDS = ("poisson", "negbin")
@@ -34,6 +35,8 @@ class TargetSpace:
         The values of each discrete target in the order of their codes; empty if it is numeric.
     form
         How Y came, and so how predictions go back: ``"table"``, ``"vector"`` or ``"sparse"``.
+    hierarchy
+        If there is one, observed labels are closed under it, and every decision respects it.
     """
 
     names: tuple[Hashable, ...]
@@ -41,6 +44,7 @@ class TargetSpace:
     states: tuple[tuple[Any, ...], ...]
     named: bool = False
     form: str = "table"
+    hierarchy: Taxonomy | None = None
 
     def __post_init__(self) -> None:
         if not len(self.names) == len(self.kinds) == len(self.states):
@@ -48,6 +52,8 @@ class TargetSpace:
         for kind, states in set(zip(self.kinds, self.states, strict=True)):
             if kind not in KINDS or (kind in DISCRETE_KINDS) != bool(states):
                 raise ValueError(f"A target of kind {kind!r} cannot have the states {states}.")
+        if self.hierarchy and (self.hierarchy.n_labels != self.n_targets or not self.is_binary):
+            raise ValueError("A hierarchy needs a binary target for each of its labels.")
 
     @classmethod
     def of_states(cls, n_states: Sequence[int] | Array, names: Any = None) -> "TargetSpace":
@@ -62,6 +68,13 @@ class TargetSpace:
     @property
     def n_targets(self) -> int:
         return len(self.names)
+
+    @property
+    def taxonomy(self) -> Taxonomy:
+        """The `hierarchy`, for what cannot do without one."""
+        if self.hierarchy is None:
+            raise ValueError("These targets have no hierarchy: fit mt.Hierarchy(graph) to them.")
+        return self.hierarchy
 
     @cached_property
     def n_states(self) -> Array:
@@ -141,6 +154,7 @@ class TargetSpace:
             kinds=tuple("gaussian" if r else k for r, k in zip(real, self.kinds, strict=True)),
             states=tuple(() if r else s for r, s in zip(real, self.states, strict=True)),
             form="table" if self.form == "sparse" else self.form,
+            hierarchy=None,
         )
 
     @cached_property
@@ -186,9 +200,31 @@ class TargetSpace:
         return numbers
 
     def encode(self, Y: Any, *, partial: bool = False) -> Matrix:
-        """The codes (n, m) of `Y`. With `partial`, a frame may leave targets out."""
+        """The codes (n, m) of the observed `Y`, with all that a hierarchy implies.
+
+        With `partial`, a frame may leave targets out.
+        """
         if isinstance(Y, Targets):
             return Y.codes
+        if self.hierarchy is None:
+            return self.encode_as_given(Y, partial=partial)
+        table, given = as_table(Y, self.n_targets), self._as_in_training
+        if isinstance(table, pd.DataFrame) and self.named:
+            is_whole = partial or self.columns.isin(table.columns).all()
+        else:
+            table = as_table(Y, given.n_targets) if table.shape[1] != self.n_targets else table
+            is_whole = table.shape[1] != given.n_targets
+        codes = (self if is_whole else given).encode_as_given(table, partial=partial)
+        return self.hierarchy.close(codes)
+
+    @cached_property
+    def _as_in_training(self) -> "TargetSpace":
+        """Without the nodes of the hierarchy that Y had no column for."""
+        own = slice(self.n_targets - self.taxonomy.n_added)
+        return TargetSpace(self.names[own], self.kinds[own], self.states[own], self.named)
+
+    def encode_as_given(self, Y: Any, *, partial: bool = False) -> Matrix:
+        """The codes (n, m) of each cell of `Y`, such as a decision's."""
         table = as_table(Y, self.n_targets)
         if isinstance(table, pd.DataFrame) and self.named:
             if partial:
@@ -199,12 +235,21 @@ class TargetSpace:
         if table.shape[1] != self.n_targets:
             raise ValueError(f"Y has {table.shape[1]} columns, for {self.n_targets} targets.")
         if self._values_are_codes and (codes := as_numbers(table)) is not None:
-            if self.is_binary and within_zero_one(codes):
+            if self._holds_all(codes):
                 return codes
             table = codes
         frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(dense(table))
         columns = [self.encode_column(j, frame.iloc[:, j]) for j in range(self.n_targets)]
         return np.column_stack(columns)
+
+    def _holds_all(self, codes: Matrix) -> bool:
+        """Whether all the numbers are plainly valid. Otherwise each column has its own look."""
+        if self.is_binary:
+            return within_zero_one(codes)
+        kinds = set(self.kinds)
+        if len(kinds) > 1 or self.starts[-1] or sparse.issparse(codes):
+            return False
+        return bool((_is_valid(codes, kinds.pop())[0] | np.isnan(codes)).all())
 
     def encode_column(self, column: int, values: Any) -> Array:
         """The codes of one target's `values`."""
@@ -325,13 +370,19 @@ def within_zero_one(codes: Matrix) -> bool:
     return bool(((values == 0) | (values == 1) | (values != values)).all())
 
 
+def _is_valid(numbers: Array, kind: str) -> tuple[Array, str]:
+    """Which `numbers` a numeric `kind` of target can take, and the rule in words."""
+    finite = np.isfinite(numbers)
+    if kind in COUNT_KINDS:
+        return finite & (numbers >= 0) & (numbers == np.round(numbers)), "whole counts >= 0"
+    if kind == "gamma":
+        return finite & (numbers > 0), "positive numbers"
+    return finite, "finite numbers"
+
+
 def _checked_numbers(values: pd.Series, name: Hashable, kind: str) -> Array:
     numbers = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    valid, need = np.isfinite(numbers), "finite numbers"
-    if kind in COUNT_KINDS:
-        valid, need = valid & (numbers >= 0) & (numbers == np.round(numbers)), "whole counts >= 0"
-    elif kind == "gamma":
-        valid, need = valid & (numbers > 0), "positive numbers"
+    valid, need = _is_valid(numbers, kind)
     if (bad := np.flatnonzero(~valid & values.notna().to_numpy())).size:
         raise ValueError(
             f"Target {name!r} is {kind}, which needs {need}, but row {bad[0]} holds "

@@ -1,11 +1,16 @@
 """Random small distributions of every kind, each with an oracle that was built apart from it."""
 
+from functools import partial
 from itertools import combinations
 
+import networkx as nx
 import numpy as np
 
 import mtgraph as mt
+from mtgraph.distributions.hierarchy import hierarchy_distribution
 from mtgraph.distributions.mixture import mix
+from mtgraph.targets import TargetSpace
+from mtgraph.targets.hierarchical import space_with_hierarchy
 from tests.oracle import Oracle, all_outcomes
 
 N_ROWS = 3
@@ -50,6 +55,33 @@ def mixture(rng, m):
     return mix(parts, weights), Oracle([2] * m, joint)
 
 
+def gates(rng, m, exclusive=False, n_parents=1):
+    """Each label takes its parents from those before it in a random order."""
+    order, graph = rng.permutation(m).tolist(), nx.empty_graph(m, nx.DiGraph)
+    for place in range(1, m):
+        parents = rng.permutation(order[:place])[: n_parents * (place != 3)]
+        graph.add_edges_from((parent, order[place]) for parent in parents.tolist())
+    space = space_with_hierarchy(TargetSpace.of_states([2] * m), graph, exclusive)
+    logits, outcomes = rng.normal(size=(N_ROWS, m)) + 0.5, all_outcomes([2] * m)
+    families = [[node for node in graph if not graph.pred[node]], *map(list, graph.adj.values())]
+    forks = families if exclusive else [[label] for label in graph]
+    weights = np.ones((N_ROWS, len(outcomes)))
+    for labels in filter(None, forks):
+        reached = outcomes[:, list(graph.pred[labels[0]])].all(axis=1)
+        taken, odds = outcomes[:, labels], np.exp(logits[:, labels])
+        weights *= taken.sum(axis=1) <= reached
+        weights *= np.exp(logits[:, labels] @ taken.T) / (1 + odds.sum(axis=1)[:, None] * reached)
+    return hierarchy_distribution(space, logits), Oracle([2] * m, weights)
+
+
+def mixed_gates(rng, m):
+    (first, one), (second, other) = (gates(np.random.default_rng(m), m) for _ in range(2))
+    scores = rng.normal(size=(N_ROWS, m))
+    tilted = other.where(np.exp(scores @ other.outcomes.T))
+    one.joint = (one.joint + tilted.joint) / 2
+    return mix([first, second.reweight(scores)[0]], np.full(2, 0.5)), one
+
+
 def conditioned(kind):
     def build(rng, m):
         p, oracle = kind(rng, m)
@@ -79,6 +111,13 @@ KINDS = {
     "mixture": mixture,
     "conditioned chain": conditioned(chain),
     "conditioned mixture": conditioned(mixture),
+    "tree": gates,
+    "DAG": partial(gates, n_parents=2),
+    "one path": partial(gates, exclusive=True),
+    "mixed trees": mixed_gates,
+    "conditioned DAG": conditioned(partial(gates, n_parents=2)),
+    "non-empty tree": non_empty(gates),
+    "non-empty path": non_empty(partial(gates, exclusive=True)),
     "non-empty factor": non_empty(factor),
     "non-empty mixture": non_empty(mixture),
     "non-empty against the odds": non_empty(nearly_empty),

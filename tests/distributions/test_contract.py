@@ -118,6 +118,16 @@ def asymmetric(y, h):
     return float((y.sum() - h.sum()) ** 2 + 3 * (y[0] > h[-1]))
 
 
+def allowed_decisions(p, oracle):
+    outcomes, hierarchy = oracle.outcomes, p.space.hierarchy
+    if hierarchy is None:
+        return outcomes
+    parents, children = hierarchy.edges.T
+    is_closed = (outcomes[:, parents] >= outcomes[:, children]).all(axis=1)
+    n_ends = [len(set(np.flatnonzero(y)) - set(parents[y[children] > 0])) for y in outcomes]
+    return outcomes[is_closed & (np.less(n_ends, 2) | (not hierarchy.exclusive))]
+
+
 def test_no_decision_beats_the_decoders(case):
     p, oracle = case
     costs = np.arange(1, len(oracle.n_states) + 1)
@@ -136,10 +146,10 @@ def test_no_decision_beats_the_decoders(case):
     ]
     other = np.random.default_rng(0).integers(2, size=p.mode().shape)
     for loss, written_out in pairs:
-        least = oracle.least_risk(written_out)
+        least = oracle.least_risk(written_out, allowed_decisions(p, oracle))
         close(oracle.risk(written_out, p.decode(loss)), least)
         close(p.risk(other, loss), oracle.risk(written_out, other))
-        close(p.regret(other, loss), oracle.risk(written_out, other) - least)
+        close(p.regret(other, loss), np.maximum(oracle.risk(written_out, other) - least, 0))
         assert p.is_exact(loss)
 
 

@@ -1,0 +1,215 @@
+"""Labels behind gates: each may be on only if all its parents are."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import entr
+
+from mtgraph.distributions.block import Block, remembered
+from mtgraph.distributions.discrete import DiscreteDistribution
+from mtgraph.distributions.factor import FactorDistribution
+from mtgraph.distributions.noise import Noise
+from mtgraph.distributions.paths import PathDistribution, with_off_states
+from mtgraph.inference import FactorGraph, engine_for
+from mtgraph.rows import Array, Lazy, map_blocks
+from mtgraph.targets import TargetSpace, evidence_from_codes
+from mtgraph.targets.taxonomy import Taxonomy
+
+_CLOSED_FORMS = ("marginals", "top_labels", "mean", "quantile", "sample", "entropy", "log_prob")
+
+
+def hierarchy_distribution(
+    space: TargetSpace, logits: Array | Lazy, inference: str = "auto"
+) -> DiscreteDistribution:
+    """The distribution over a `space` with a hierarchy, from each label's gate.
+
+    `logits` (n, m) are each label's log-odds given that all its parents are on. If the hierarchy
+    is exclusive they are against stopping at the parent, in a softmax with the siblings.
+    """
+    if space.taxonomy.exclusive:
+        return PathDistribution(space, logits)
+    return GatedDistribution(space, logits, inference)
+
+
+class _Settled(NamedTuple):
+    """The `rows` whose evidence only opens or shuts gates, their `log_mass` and their `logits`."""
+
+    rows: Array
+    log_mass: Array
+    logits: Array
+
+
+class GatedDistribution(DiscreteDistribution):
+    """Independent gates. A label is on if its own gate is open, and those of all its ancestors.
+
+    Marginals, samples and entropy have closed forms in any DAG, also under evidence that leaves
+    the gates independent. All else goes to the factor graph, which is exact if it is narrow.
+    """
+
+    _row_fields = ("logits",)
+
+    def __init__(self, space: TargetSpace, logits: Array | Lazy, inference: str = "auto") -> None:
+        super().__init__(space, len(logits))
+        self.logits: Any = logits
+        self.hierarchy, self.inference = space.taxonomy, inference
+        if inference != "auto":  # refuse now what cannot be had
+            engine_for(_factor_graph(self.hierarchy)[0], inference)
+
+    @remembered
+    def _factored(self) -> FactorDistribution:
+        graph, shut = _factor_graph(self.hierarchy)
+        tables = np.tile(shut, (len(self), 1))
+        tables[:, graph.table_starts[1:] - 2] = _log_sigmoid(-self.logits)
+        tables[:, graph.table_starts[1:] - 1] = _log_sigmoid(self.logits)
+        unary = np.zeros((len(self), graph.n_unary))
+        return FactorDistribution(self.space, graph, unary, tables, self.inference)._with(
+            seed=self.seed, tilt=self._spread_tilt()
+        )
+
+    def _spread_tilt(self) -> Array | None:
+        """The evidence with all that it implies, which narrows a wide graph."""
+        if self.tilt is None or self.hierarchy.is_forest:
+            return self.tilt
+        on, off = self._forced()
+        return np.where(np.stack([on, off], axis=2).reshape(self.tilt.shape), -np.inf, self.tilt)
+
+    @remembered
+    def _forced(self) -> tuple[Array, Array]:
+        """Masks of the labels that the evidence forces on, and off."""
+        allowed = self.tilt > -np.inf
+        return self.hierarchy.lifted(~allowed[:, ::2]), ~self.hierarchy.capped(allowed[:, 1::2])
+
+    @remembered
+    def _settled(self) -> _Settled:
+        rows = np.ones(len(self), bool)
+        if self.tilt is None:
+            return _Settled(rows, np.zeros(len(self)), self.logits)
+        if not (rows := ((self.tilt == 0) | (self.tilt == -np.inf)).all(axis=1)).any():
+            return _Settled(rows, np.zeros(len(self)), self.logits)
+        on, off = self._forced()
+        shut = off & self.hierarchy.has_parents(on)
+        # Any other label that is off needs a parent that is off, or else it ties gates together.
+        rows &= ~(off & ~shut & self.hierarchy.has_parents(~off)).any(axis=1)
+        log_mass = _log_sigmoid(np.where(on, self.logits, -self.logits)).sum(
+            axis=1, where=on | shut
+        )
+        log_mass[clash := (on & off).any(axis=1)] = -np.inf
+        logits = np.where(on, np.inf, np.where(off, -np.inf, self.logits))
+        return _Settled(rows | clash, log_mass, logits)
+
+    def _either(self, closed_form: Callable[[Self], Array], general: Callable[..., Array]) -> Array:
+        """`closed_form` of the settled rows, and `general` of the others' factor distribution."""
+        if (settled := self._settled().rows).all():
+            return closed_form(self)
+        if not settled.any():
+            return general(self._factored())
+        groups = np.flatnonzero(settled), np.flatnonzero(~settled)
+        parts = [self._take(rows)._either(closed_form, general) for rows in groups]
+        return np.concatenate(parts)[np.argsort(np.concatenate(groups))]
+
+    @property
+    def _exact(self) -> bool:
+        if self.hierarchy.is_forest and self.inference != "approximate":
+            return True
+        return engine_for(_factor_graph(self.hierarchy)[0], self.inference).exact
+
+    def _is_exact(self, query: str) -> Array | bool:
+        if query in (*_CLOSED_FORMS, "condition"):
+            return self._sums_are_exact().all()
+        return self._exact or (query == "mode" and self._mode()[1])
+
+    def _sums_are_exact(self) -> Array:
+        return self._either(lambda p: np.ones(len(p), bool), FactorDistribution._exact_rows)
+
+    def _is_possible(self) -> Array:
+        if self.tilt is None or np.isinf(self.logits).any():
+            return super()._is_possible()
+        return ~np.logical_and(*self._forced()).any(axis=1)
+
+    def _log_mass(self) -> Array:
+        return self._either(lambda p: p._settled().log_mass, FactorDistribution._log_mass)
+
+    def _sum_product(self) -> tuple[Array, Array]:
+        if not self._settled().rows.any():
+            return self._factored()._sum_product()
+        log_mass = self._log_mass()
+        return log_mass, with_off_states(self._marginals(), log_mass)
+
+    def _marginals(self) -> Array:
+        return self._either(GatedDistribution._gate_products, FactorDistribution._marginals)
+
+    def _gate_products(self) -> Array:
+        _, log_mass, logits = self._settled()
+        on = np.exp(self.hierarchy.path_totals(_log_sigmoid(logits)))
+        on[log_mass == -np.inf] = 0.0
+        return on
+
+    def _entropy(self) -> Array:
+        def closed_form(p: Self) -> Array:
+            gates = np.exp(_log_sigmoid(p._settled().logits))
+            reached = p._gate_products() / np.maximum(gates, 1e-300)
+            return np.vecdot(reached, entr(gates) + entr(1 - gates))
+
+        return self._either(closed_form, FactorDistribution._entropy)
+
+    def _sample(self, size: int, noise: Noise) -> Array:
+        def closed_form(p: Self) -> Array:
+            uniforms = noise[0].uniform(len(p), size, p.space.n_targets)
+            opened = uniforms < np.exp(_log_sigmoid(p._settled().logits))[:, None]
+            on = p.hierarchy.capped(opened.reshape(-1, opened.shape[2]))
+            return on.reshape(opened.shape).astype(p.space.dtype)
+
+        return self._either(closed_form, lambda p: p._sample(size, noise[1]))
+
+    def _log_scores(self, outcomes: Array) -> Array:
+        def scores(part: slice) -> Array:
+            on = outcomes[:, part] > 0
+            reached = self.hierarchy.has_parents(on.reshape(-1, on.shape[2])).reshape(on.shape)
+            totals = np.where(on, log_on, np.where(reached, log_off, 0.0)).sum(axis=2)
+            return np.where((on & ~reached).any(axis=2), -np.inf, totals).T
+
+        log_on, log_off = _log_sigmoid(self.logits)[:, None], _log_sigmoid(-self.logits)[:, None]
+        return map_blocks(scores, outcomes.shape[1], self.logits.size).T
+
+    def _log_prob(self, codes: Array) -> tuple[Array, Array]:
+        values, exact = super()._log_prob(codes)
+        if not exact.all():
+            given = self._given(*evidence_from_codes(self.space, codes))
+            exact = given._sums_are_exact() & self._sums_are_exact()
+        return values, exact
+
+    def _mode(self) -> tuple[Array, Array]:
+        return self._factored()._mode()
+
+    def _top_k(self, k: int) -> tuple[Array, Array, Array]:
+        if self._exact or self._enumerable:
+            return self._factored()._top_k(k)
+        return Block._top_k(self, k)
+
+    def _size_moments(self, on_scores: Array, off_scores: Array) -> Array:
+        if self._exact:
+            return self._factored()._size_moments(on_scores, off_scores)
+        return Block._size_moments(self, on_scores, off_scores)
+
+    def _count_probabilities(self) -> Array:
+        if self._exact:
+            return self._factored()._count_probabilities()
+        return Block._count_probabilities(self)
+
+
+@lru_cache(maxsize=8)
+def _factor_graph(hierarchy: Taxonomy) -> tuple[FactorGraph, Array]:
+    """A factor over each label's parents and then itself, and tables that keep every label off."""
+    by_child = hierarchy.adjacency.tocsc()
+    parents = np.split(by_child.indices, by_child.indptr[1:-1])
+    scopes = tuple((*own, label) for label, own in enumerate(parents))
+    graph = FactorGraph(np.full(hierarchy.n_labels, 2), scopes)
+    return graph, np.tile([0.0, -np.inf], graph.n_table // 2)
+
+
+def _log_sigmoid(logits: Array) -> Array:
+    """Several times as fast as scipy's."""
+    tail = np.exp(-np.abs(logits))
+    return np.minimum(logits, 0.0) - np.log1p(tail, out=tail)

@@ -1,0 +1,212 @@
+"""Labels in a tree or a DAG, with probabilities and predictions that never contradict it."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mtgraph.distributions.base import Distribution
+from mtgraph.distributions.hierarchy import hierarchy_distribution
+from mtgraph.distributions.network import Network
+from mtgraph.distributions.noise import Noise
+from mtgraph.features import FeatureEncoder
+from mtgraph.graphs import from_edge_columns
+from mtgraph.models.data import TrainingData
+from mtgraph.models.joint.directed import DirectedModel
+from mtgraph.models.joint.gates import Forks, Gates
+from mtgraph.progress import progress
+from mtgraph.rows import Array, Lazy, Matrix, dense, map_blocks
+from mtgraph.targets import Targets, evidence_from_codes, read_targets
+from mtgraph.targets.hierarchical import with_hierarchy
+from mtgraph.targets.taxonomy import Taxonomy, cells_where, observed_cells, without
+
+EM_ROUNDS = 6
+MAX_COMPLETIONS = 64  # of one row
+MAX_COMPLETED_CELLS = 2**19  # of X and Y together, unless one completion a row is more
+
+
+class Hierarchy(DirectedModel):
+    """Each label learns from the rows where its parents are on, and is on only if they are.
+
+    Y may mark the most specific labels alone: their ancestors are filled in. A node that Y lacks
+    becomes a further column of the results. NaN marks a label as unknown.
+
+    Parameters
+    ----------
+    graph : networkx.DiGraph
+        A tree, a forest or a DAG, with edges from parent to child.
+    exclusive : bool
+        Whether each row has at most one path. Each label then leads to one of its children, or to
+        none, by a softmax. The graph must be a tree or a forest.
+
+    `DirectedModel` describes the other parameters. Each level has its own automatic penalty.
+
+    Attributes
+    ----------
+    graph_ : networkx.DiGraph
+    coef_, intercept_ : (m, d) and (m,)
+        Each label's log-odds given its parents; if `exclusive`, against stopping at its parent.
+        Large coefficients that are mostly zero are sparse.
+    alpha_ : float, or one for each regression
+
+    Examples
+    --------
+    >>> import mtgraph as mt
+    >>> paths = ["fruit/other"] * 3 + ["fruit/apple"] + ["tool/other"] * 2 + ["tool/saw"] * 4
+    >>> graph, Y = mt.graphs.from_paths(paths * 100)
+    >>> p = mt.Hierarchy(graph, exclusive=True).fit([[0]] * 1000, Y).predict_distribution([[0]])
+    >>> p.marginals().round(2)
+       fruit  fruit/apple  fruit/other  tool  tool/other  tool/saw
+    0    0.4          0.1          0.3   0.6         0.2       0.4
+    >>> p.deepest(0.5).round(2)
+      label  probability
+    0  tool          0.6
+    """
+
+    _binary_only = True
+
+    def __init__(
+        self,
+        graph: Any,
+        exclusive: bool = False,
+        *,
+        alpha: Any = "auto",
+        l1_ratio: float = 0.0,
+        estimator: Any = None,
+        inference: str = "auto",
+        loss: Any = None,
+        standardize: bool = True,
+        features: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: Any = None,
+    ) -> None:
+        self.graph = graph
+        self.exclusive = exclusive
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.estimator = estimator
+        self.inference = inference
+        self.loss = loss
+        self.standardize = standardize
+        self.features = features
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    _is_regression = False
+
+    def _read_targets(self, Y: Any, observed: Any, names: Any) -> Targets:
+        return with_hierarchy(read_targets(Y, None, observed, names), self.graph, self.exclusive)
+
+    def _fit(self, data: TrainingData) -> None:
+        self.gates_ = (Forks if self.exclusive else Gates)(data.space)
+        self._distribution_of(Lazy(lambda X: X, data.X[:0]))  # a bad `inference` fails at once
+        self._fit_gates(data)
+        if (hidden := _hidden_cells(data.space.taxonomy, data.Y)).nnz:
+            for _ in progress(range(EM_ROUNDS), "EM", self.verbose):
+                self._fit_gates(self._completed(data, hidden))
+
+    def _fit_gates(self, data: TrainingData) -> None:
+        by_gate, cells = self.gates_.regressions(data)
+        self._fit_factors(by_gate, Network.of(by_gate.space, by_gate.Y), cells, self.gates_.levels)
+        if data.offset is None and (self.estimator is not None or np.any(self.alpha_)):
+            self.factors_ = self.gates_.smoothed(self.factors_, by_gate, cells)
+
+    def _completed(self, data: TrainingData, hidden: sparse.csr_array) -> TrainingData:
+        """The E step: each row with `hidden` cells becomes some draws of them, given the rest."""
+        space, has_hidden = data.space, np.diff(hidden.indptr) > 0
+        room = MAX_COMPLETED_CELLS // (
+            has_hidden.sum() * (data.X.size / len(data) + space.n_targets)
+        )
+        size = 1 if self.estimator is not None else int(np.clip(room, 1, MAX_COMPLETIONS))
+        some, noise = data[has_hidden], Noise((data.seed,), shared=False)
+        p = self._distribution(Lazy(partial(_in_raw_units, self.encoder_), some.X), some.offset)
+        hidden = hidden[has_hidden]
+
+        def complete(rows: slice) -> sparse.csr_array:
+            Y = dense(some.Y[rows])
+            given = p._block(rows)._given(*evidence_from_codes(space, Y))
+            draws = given._sample(size, noise[rows.start])
+            filled = np.where(dense(hidden[rows])[:, None], draws, Y[:, None])
+            return sparse.csr_array(filled.reshape(-1, space.n_targets))
+
+        drawn = map_blocks(complete, len(some), p._cells * size, self.n_jobs)
+        Y = sparse.vstack([sparse.csr_array(data.Y[~has_hidden]), drawn], format="csr")
+        rows = np.r_[np.flatnonzero(~has_hidden), np.flatnonzero(has_hidden).repeat(size)]
+        return replace(
+            data[rows],
+            Y=space.taxonomy.close(Y),
+            weights=data.weights[rows] / np.where(has_hidden[rows], size, 1),
+            groups=rows if data.groups is None else data.groups[rows],  # draws share a fold
+        )
+
+    def _distribution(self, X: Lazy, offset: Array | None) -> Distribution:
+        return self._distribution_of(Lazy(partial(self.gates_.logits, self.factors_), X, offset))
+
+    def _distribution_of(self, logits: Lazy) -> Distribution:
+        return hierarchy_distribution(self.space_, logits, self.inference)
+
+    # What was learned.
+
+    @property
+    def graph_(self) -> nx.DiGraph:
+        return from_edge_columns(self.space_.taxonomy.edges, self.space_.names, directed=True)
+
+    @property
+    def coef_(self) -> Matrix:
+        return self.gates_.of_scores(super().coef_.T).T
+
+    @property
+    def intercept_(self) -> Array:
+        return self.gates_.of_scores(super().intercept_[None])[0]
+
+    def edges(self) -> pd.DataFrame:
+        """The ``source`` and ``target`` of each edge. A parent is a gate, with no slope."""
+        return pd.DataFrame(list(self.graph_.edges), columns=["source", "target"])
+
+    def glm(
+        self,
+        target: Hashable,
+        X: Any,
+        Y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        groups: Any = None,
+    ) -> Any:
+        """One label's gate as statsmodels results, on the rows where its parents are on."""
+        self._regressions()
+        if self.space_.taxonomy.exclusive:
+            raise ValueError("With exclusive=True a label has no regression of its own: see coef_.")
+        codes = dense(self.space_.encode(Y))
+        reached = np.where(self.space_.taxonomy.has_parents(codes == 1), codes, np.nan)
+        return super().glm(target, X, Targets(self.space_, reached), sample_weight, offset, groups)
+
+
+def _in_raw_units(encoder: FeatureEncoder, X: Matrix) -> Matrix:
+    if sparse.issparse(X):
+        return X @ sparse.diags_array(encoder.scale)
+    return X if encoder.kernel else X * encoder.scale + encoder.scaling.center
+
+
+def _hidden_cells(hierarchy: Taxonomy, Y: Matrix) -> sparse.csr_array:
+    """The unknown labels that other cells say something about. The rest can just be left out.
+
+    Those are the ones above a label that is known to be off, and on one path those beside it too.
+    """
+    on, unknown = observed_cells(Y)
+    if not unknown.nnz:
+        return unknown
+    possible = on + unknown
+    off = without(hierarchy.opened(possible), possible)
+    if not hierarchy.exclusive:
+        return unknown * hierarchy.with_ancestors(off)
+    cells, lengths, is_root = off.tocoo(), np.diff(on.indptr), hierarchy.n_parents == 0
+    rules_out = (lengths == 0) & (possible @ is_root < is_root.sum())
+    rules_out[cells.row[hierarchy.depth[cells.col] >= lengths[cells.row]]] = True
+    return cells_where(unknown, rules_out[unknown.tocoo().row])
