@@ -178,7 +178,9 @@ def _joined(features: Data, targets: Data, path: Path, second: Path) -> Data:
         raise ValueError(f"{second}: it has ids but no targets.")
     has_ids = [data.layout.id_column is not None for data in (features, targets)]
     is_frame = isinstance(X, pd.DataFrame)
-    if all(has_ids) and is_frame:
+    if all(has_ids):
+        if not is_frame:
+            raise ValueError(f"{path} is sparse, so it cannot be joined by id to {second}.")
         Y = Y.iloc[_matching_rows(X.index, Y.index, path, second)]
     elif X.shape[0] != len(Y):
         raise ValueError(

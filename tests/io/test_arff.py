@@ -81,6 +81,12 @@ def test_an_omitted_nominal_is_its_first_value(write):
     np.testing.assert_array_equal(data.X.toarray().ravel(), [0, 0, np.nan])
 
 
+def test_sparse_rows_with_ids_are_not_paired_by_position(write):
+    path = write("@attribute id real\n@attribute x real\n@data\n{0 3}\n{0 2}\n{0 1}\n", "data.arff")
+    with pytest.raises(ValueError, match="cannot be joined by id"):
+        mt.read(path, write("id,y\n1,0\n2,0\n3,1\n"))
+
+
 def test_sparse_categories_get_a_column_each(write):
     text = SPARSE.replace("hi'}\n@data\n{}", "hi', mid}\n@data\n{1 mid}")
     data = mt.read(write(text, "data.arff"))
