@@ -57,6 +57,20 @@ def dense(matrix: Matrix) -> Array:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
+def beside(X: Matrix, Z: Matrix) -> Matrix:
+    """The columns of `X` and then those of `Z`; sparse if `X` is."""
+    if sparse.issparse(X):
+        return sparse.hstack([X, sparse.csr_array(Z)], format="csr")
+    return np.hstack([X, dense(Z)])
+
+
+def with_int32_indices(X: Matrix) -> Matrix:
+    """`X` as scikit-learn's trees and linear solvers need it, if it is sparse."""
+    if not sparse.issparse(X):
+        return X
+    return sparse.csr_array((X.data, *sparse.safely_cast_index_arrays(X)), shape=X.shape)
+
+
 def linear_scores(coef: Matrix, intercept: Array, X: Matrix, offset: Array | None = None) -> Array:
     """``X @ coef + intercept + offset``, for dense or sparse `X` (n, d) and `coef` (d, k)."""
     scores = dense(X @ coef) + intercept

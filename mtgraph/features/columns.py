@@ -150,6 +150,8 @@ def fit_columns(X: Any, weights: Array) -> Columns:
 def _fit_categories(values: pd.Series, column: int, name: Hashable, weights: Array) -> Categories:
     declared = isinstance(values.dtype, pd.CategoricalDtype)
     if not declared and pd.api.types.infer_dtype(values) != "string":
+        if values.map(pd.api.types.is_list_like).any():
+            raise TypeError(f"In feature {name!r}, each argument must be a string or a number.")
         kinds = sorted({type(value).__name__ for value in values.dropna()})
         raise ValueError(
             f"Feature {name!r} holds values of type {some(kinds)}. A feature is all numbers or all "

@@ -61,13 +61,14 @@ class Model(BaseEstimator):
     def fit(
         self,
         X: Any,
-        Y: Any,
+        Y: Any = None,
         sample_weight: Any = None,
         groups: Any = None,
         *,
         offset: Any = None,
         observed: Any = None,
         target_names: Any = None,
+        y: Any = None,
     ) -> Self:
         """Learn P(Y | x).
 
@@ -87,10 +88,11 @@ class Model(BaseEstimator):
             Marks the observed cells of a sparse Y.
         target_names : (m,)
             Names for the columns of a Y that has none.
+        y
+            scikit-learn's name for `Y`.
         """
-        targets = self._read_targets(Y, observed, target_names)
-        data = self._prepare(X, targets, sample_weight, groups, offset)
-        self._fit(data)
+        targets = self._read_targets(y if Y is None else Y, observed, target_names)
+        self._fit_input(X, targets, sample_weight, groups, offset)
         self._end_fit()
         return self
 
@@ -125,6 +127,9 @@ class Model(BaseEstimator):
             if seen.sum() > 1
         ]
         return float(np.mean(scores))
+
+    def _fit_input(self, X: Any, targets: Targets, weights: Any, groups: Any, offset: Any) -> None:
+        self._fit(self._prepare(X, targets, weights, groups, offset))
 
     def _fit(self, data: TrainingData) -> None:
         """Set the fitted attributes. `encoder_.to_raw` puts coefficients in raw units."""

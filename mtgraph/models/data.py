@@ -53,7 +53,7 @@ class TrainingData:
         Copies of a row share a fold, as do the rows of a group. Folds are balanced in Y, and do not
         depend on the order of the rows or the units of X.
         """
-        return (self._distinct_rows() if self.groups is None else self._group_order()) % n_folds
+        return (self.distinct_rows() if self.groups is None else self._group_order()) % n_folds
 
     def held_out(self, n_folds: int) -> Array:
         """(n_folds or fewer, n): the share of each row's weight that each fold holds out.
@@ -61,12 +61,15 @@ class TrainingData:
         This is `folds`, as 0 and 1, unless X takes few values. Equal rows are then replicates and
         not copies, and holding them out together would make every outcome look unforeseeable.
         """
-        if self.groups is None:
-            distinct = self._distinct_rows()
-            if distinct.max() + 1 > 1.5 * (_ranks(self._feature_key()).max() + 1):
-                return _deal_replicates(distinct, self.weights, n_folds)
+        if self.has_replicates():
+            return _deal_replicates(self.distinct_rows(), self.weights, n_folds)
         folds = self.folds(n_folds)
         return (folds == np.arange(folds.max() + 1)[:, None]).astype(np.float64)
+
+    def has_replicates(self) -> bool:
+        """Whether X takes so few values that equal rows are separate observations."""
+        n_designs = _ranks(self._feature_key()).max() + 1
+        return self.groups is None and bool(self.distinct_rows().max() + 1 > 1.5 * n_designs)
 
     def _group_order(self) -> Array:
         _, groups = np.unique(self.groups, return_inverse=True)  # type: ignore[call-overload]
@@ -78,7 +81,7 @@ class TrainingData:
         direction = np.random.default_rng([self.seed, 0]).standard_normal(self.X.shape[1])
         return self.X @ direction
 
-    def _distinct_rows(self) -> Array:
+    def distinct_rows(self) -> Array:
         """(n,): the rank of each row among the distinct rows, ordered by Y and then by X."""
         direction = np.random.default_rng([self.seed, 1]).random(self.Y.shape[1])
         Y = self.Y.copy()

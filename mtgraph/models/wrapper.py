@@ -44,24 +44,10 @@ class Sample:
 class Wrapper(Model):
     """A subclass supplies `_template`, `_fitted` and `_fit_sample`."""
 
-    def fit(
-        self,
-        X: Any,
-        Y: Any,
-        sample_weight: Any = None,
-        groups: Any = None,
-        *,
-        offset: Any = None,
-        observed: Any = None,
-        target_names: Any = None,
-    ) -> Self:
-        """Learn P(Y | x). The arguments are those of any model."""
-        targets = self._read_targets(Y, observed, target_names)
-        sample = Sample.checked(X, targets, sample_weight, groups, offset)
+    def _fit_input(self, X: Any, targets: Targets, weights: Any, groups: Any, offset: Any) -> None:
+        sample = Sample.checked(X, targets, weights, groups, offset)
         self._begin_fit(targets.space, needs_offset=offset is not None)
         self._fit_sample(sample)
-        self._end_fit()
-        return self
 
     def _template(self) -> Any:
         """An unfitted member, which says what the targets are."""
