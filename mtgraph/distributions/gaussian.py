@@ -58,7 +58,7 @@ class GaussianDistribution(Distribution):
         super().__init__(space, len(location))
         self.location: Array = location  # type: ignore[assignment]  # computed in a block
         self.scale: Array | None = scale  # type: ignore[assignment]
-        self.spread = _Spread(covariance)
+        self.spread = Spread(covariance)
 
     @property
     def _cells(self) -> int:
@@ -89,7 +89,8 @@ class GaussianDistribution(Distribution):
             return np.array(self.location)
         shift = np.zeros(self.location.shape)
         for group in self._groups():
-            shift[group.rows] = self._surprise(group).mT @ group.slopes
+            pull = np.linalg.solve(group.among_known, self._surprise(group))
+            shift[group.rows] = pull.mT @ group.correlations
         return np.where(np.isnan(self.known), self.location + self._deviations * shift, self.known)
 
     def _variance(self) -> Array:
@@ -207,7 +208,7 @@ class _Group:
         return np.linalg.solve(self.among_known, self.correlations)
 
 
-class _Spread:
+class Spread:
     """A covariance as deviations and correlations, factored once and only if a query needs it."""
 
     def __init__(self, covariance: Array) -> None:

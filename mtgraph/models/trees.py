@@ -60,7 +60,7 @@ class Trees:
     @classmethod
     def of(cls, *forests: Any) -> Self:
         """The trees of one or more fitted scikit-learn forests."""
-        trees = _trees_in(forests)
+        trees = [estimator.tree_ for forest in forests for estimator in forest.estimators_]
         starts = np.cumsum([0, *(tree.node_count for tree in trees)])[:-1]
         pairs = [np.column_stack([tree.children_left, tree.children_right]) for tree in trees]
         is_split = np.concatenate(pairs)[:, 0] >= 0
@@ -104,15 +104,6 @@ class Trees:
         starts = np.arange(len(leaves) + 1) * self.n_trees
         shares = np.full(leaves.size, 1 / self.n_trees)
         return sparse.csr_array((shares, leaves.ravel(), starts), (len(leaves), self.n_leaves))
-
-
-def leaf_values(*forests: Any) -> Array:
-    """(n_leaves, m): what each leaf of regression forests predicts, in the order of `Trees`."""
-    return np.concatenate([t.value[t.children_left < 0, :, 0] for t in _trees_in(forests)])
-
-
-def _trees_in(forests: tuple[Any, ...]) -> list[Any]:
-    return [estimator.tree_ for forest in forests for estimator in forest.estimators_]
 
 
 @kernel

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
-from mtgraph.models.trees import Trees, leaf_values
+from mtgraph.models.trees import Trees
 
 rng = np.random.default_rng(0)
 X, NEW = rng.normal(size=(2, 60, 30)) * (rng.random((2, 60, 30)) < 0.3)
@@ -21,7 +21,9 @@ def test_leaves_give_the_predictions_of_scikit_learn(form, targets):
         RandomForestRegressor(3, random_state=0).fit(X, targets),
     ]
     trees = Trees.of(*forests)
-    ours = trees.membership(trees.leaves(form(NEW))) @ leaf_values(*forests)
+    theirs = [estimator.tree_ for forest in forests for estimator in forest.estimators_]
+    values = np.concatenate([tree.value[tree.children_left < 0, :, 0] for tree in theirs])
+    ours = trees.membership(trees.leaves(form(NEW))) @ values
     assert_allclose(ours, np.mean([forest.predict(NEW) for forest in forests], axis=0))
     assert trees.leaves(form(NEW[:0])).shape == (0, 6)
 

@@ -1,0 +1,111 @@
+"""What the regressors share: a normal distribution around their predictions."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import Tags
+
+from mtgraph.distributions.base import Distribution
+from mtgraph.distributions.factor import FactorDistribution
+from mtgraph.distributions.gaussian import GaussianDistribution
+from mtgraph.inference import FactorGraph
+from mtgraph.models.base import Model
+from mtgraph.models.data import TrainingData
+from mtgraph.models.regression.residuals import residual_covariance
+from mtgraph.models.regression.solvers import Linear
+from mtgraph.rows import Array, Lazy, linear_scores
+from mtgraph.tables import some
+from mtgraph.targets import Targets, TargetSpace, read_targets
+from mtgraph.targets.space import as_numbers, as_table, within_zero_one
+
+
+class LinearRegressor(Model):
+    """Linear means with normal errors. A model supplies `_fit_linear`.
+
+    Attributes
+    ----------
+    coef_ : (m, d)
+        In the features' own units.
+    intercept_ : (m,)
+    covariance_ : (m, m)
+        Of the errors on rows that the fit did not see.
+    """
+
+    family: Any = "gaussian"
+
+    def _fit_linear(self, data: TrainingData) -> tuple[Linear, Array]:
+        """The fit on standardised features, and its out-of-sample predictions (n, m)."""
+        raise NotImplementedError
+
+    def _fit(self, data: TrainingData) -> None:
+        require_observed(data)
+        linear, held_out = self._fit_linear(data)
+        self._set_coefficients(linear)
+        self.covariance_ = residual_covariance(data.Y - held_out, data.weights)
+
+    def _set_coefficients(self, linear: Linear) -> None:
+        coef, self.intercept_ = self.encoder_.to_raw(linear.coef, linear.intercept)
+        self.coef_ = coef.T
+
+    def _scores(self, X: Lazy) -> Lazy:
+        return Lazy(partial(linear_scores, self.coef_.T, self.intercept_), X)
+
+    def _distribution(self, X: Lazy, offset: Array | None) -> Distribution:
+        return GaussianDistribution(self.space_, self._scores(X), self.covariance_)
+
+
+class LabelsOrNumbers(Model):
+    """A model that classifies or regresses, as `family` says.
+
+    If that is None, numbers other than 0 and 1 make it regress. scikit-learn takes it for a
+    regressor until it is fitted on labels.
+    """
+
+    _binary_labels_only = True
+
+    def _read_targets(self, Y: Any, observed: Any, names: Any) -> Targets:
+        family = self.family
+        if family is None and Y is not None and not isinstance(Y, Targets):
+            table = as_table(Y)
+            if isinstance(table, pd.DataFrame) or table.dtype == object:
+                table = pd.DataFrame(table).infer_objects()
+            numbers = as_numbers(table)
+            family = None if numbers is None or within_zero_one(numbers) else "gaussian"
+        return read_targets(Y, family, observed, names)
+
+    def _require_binary_or_gaussian(self) -> None:
+        if not self.space_.is_binary:
+            is_real = np.array(self.space_.kinds) == "gaussian"
+            fits = is_real if is_real.any() else self.space_.n_states == 2
+            purpose = f"Only binary classification is supported. {type(self).__name__}"
+            self.space_.require(fits, purpose, "all binary or all real-valued")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if tags.classifier_tags is not None:
+            tags.classifier_tags.multi_class = not self._binary_labels_only
+        return tags
+
+    def _kinds(self) -> set[str]:
+        if hasattr(self, "space_"):
+            return set(self.space_.kinds)
+        return {"gaussian"} if self.family is None else super()._kinds()
+
+    def _has_marginals(self) -> bool:
+        return (self.family is None and not hasattr(self, "space_")) or super()._has_marginals()
+
+
+def independent_labels(space: TargetSpace, logits: Lazy) -> Distribution:
+    """Binary labels that are independent, with the given log-odds (n, m)."""
+    return FactorDistribution(space, FactorGraph(space.n_states), logits)
+
+
+def require_observed(data: TrainingData) -> None:
+    """Refuse a real-valued target that has no observation, and so no level and no scale."""
+    if (unseen := np.flatnonzero(np.isnan(data.Y).all(axis=0))).size:
+        raise ValueError(
+            f"Target {some(data.space.names[j] for j in unseen)} is never observed. Drop it, or "
+            "use mt.MeanRegularized, which predicts it from the other targets."
+        )

@@ -1,0 +1,180 @@
+"""Linear means, and errors whose precision matrix is sparse on a graph."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mtgraph.distributions.gaussian import Spread, group_patterns
+from mtgraph.graphs import from_edge_columns
+from mtgraph.models.data import TrainingData
+from mtgraph.models.regression.base import LinearRegressor, require_observed
+from mtgraph.models.regression.residuals import residual_covariance, shrunk_correlation
+from mtgraph.models.regression.solvers import Linear, fit_ridge, ridge_solver
+from mtgraph.rows import Array
+from mtgraph.structure.learn import learn_edges
+
+MAX_SWEEPS = 1000
+MAX_EM_STEPS = 30
+
+
+class GaussianCRF(LinearRegressor):
+    """Real-valued targets that, given x, depend on one another only along a graph's edges.
+
+    The means are ridge fits. The covariance matches that of their held-out errors on the edges
+    and the diagonal, and its inverse is 0 elsewhere. Where Y has gaps, EM lets a target also learn
+    from the rows in which only its neighbours are observed.
+
+    Parameters
+    ----------
+    graph : networkx graph, "tree" or "auto"
+        Directions are ignored.
+    alpha : "auto" or float
+        As in `JointRidge`.
+    max_treewidth, required_edges, forbidden_edges
+        Guide a learned graph, as in `CRF`. Inference is exact at any width.
+
+    The other parameters are those of any `Model`.
+
+    Attributes
+    ----------
+    graph_ : networkx.Graph
+    covariance_, precision_ : (m, m)
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> from sklearn.datasets import load_linnerud
+    >>> X, Y = load_linnerud(return_X_y=True, as_frame=True)
+    >>> model = GaussianCRF(nx.Graph([("Weight", "Waist")])).fit(X, Y)
+    >>> p = model.predict_distribution(X[:1])
+    >>> (p.condition({"Weight": 250}).mean() > p.mean()).to_numpy()
+    array([[ True,  True, False]])
+    """
+
+    def __init__(
+        self,
+        graph: Any = "auto",
+        *,
+        alpha: Any = "auto",
+        max_treewidth: int | None = None,
+        required_edges: Any = None,
+        forbidden_edges: Any = None,
+        loss: Any = None,
+        standardize: bool = True,
+        features: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.graph = graph
+        self.alpha = alpha
+        self.max_treewidth = max_treewidth
+        self.required_edges = required_edges
+        self.forbidden_edges = forbidden_edges
+        self.loss = loss
+        self.standardize = standardize
+        self.features = features
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def edges(self) -> pd.DataFrame:
+        """Each edge's ``partial_correlation``: that of its targets, given x and all the others."""
+        rows = []
+        for source, target in self.graph_.edges:
+            a, b = self.space_.column(source), self.space_.column(target)
+            scale = np.sqrt(self.precision_[a, a] * self.precision_[b, b])
+            rows.append((source, target, -self.precision_[a, b] / scale))
+        return pd.DataFrame(rows, columns=["source", "target", "partial_correlation"])
+
+    def _fit(self, data: TrainingData) -> None:
+        require_observed(data)
+        edges = self._edges(data)
+        self.graph_ = from_edge_columns(edges, data.space.names, directed=False)
+        adjacent = np.eye(data.space.n_targets, dtype=bool)
+        adjacent[tuple(edges.T)] = adjacent[tuple(edges.T[::-1])] = True
+
+        linear, self.alpha_, held_out = fit_ridge(data, self.alpha, self.n_jobs)
+        residuals = data.Y - held_out
+        self._set_covariance(
+            Spread(residual_covariance(residuals, data.weights, adjacent)), adjacent
+        )
+        if len(edges) and np.isnan(data.Y).any():
+            linear = self._refine_by_em(data, linear, residuals, adjacent)
+        self._set_coefficients(linear)
+
+    def _set_covariance(self, spread: Spread, adjacent: Array) -> None:
+        correlation = select_covariance(spread.correlation, adjacent)
+        units = np.outer(spread.deviations, spread.deviations)
+        self.covariance_ = correlation * units
+        self.precision_ = adjacent * np.linalg.inv(correlation) / units
+
+    def _edges(self, data: TrainingData) -> Array:
+        width = self.max_treewidth
+        if width is None and isinstance(self.graph, str):
+            width = data.space.n_targets
+        return learn_edges(
+            self.graph,
+            data,
+            directed=False,
+            max_treewidth=width,
+            required_edges=self.required_edges,
+            forbidden_edges=self.forbidden_edges,
+            n_jobs=self.n_jobs,
+        )
+
+    def _refine_by_em(
+        self, data: TrainingData, linear: Linear, residuals: Array, adjacent: Array
+    ) -> Linear:
+        """Fill the gaps and refit, in turn. An observed cell keeps its first fit's optimism."""
+        seen, means = ~np.isnan(data.Y), linear(data.X)
+        optimism = np.nan_to_num(residuals - (data.Y - means))
+        counts = (seen.T * data.weights) @ seen
+        for _ in range(MAX_EM_STEPS):
+            errors, unexplained = _fill(data.Y - means + optimism, self.precision_, data.weights)
+            filled = replace(data, Y=means + errors - optimism, groups=None)
+            linear, before = ridge_solver(filled, self.n_jobs).solve(self.alpha_), means
+            means = linear(data.X)
+            errors += before - means
+            spread = Spread((errors.T * data.weights @ errors + unexplained) / data.weights.sum())
+            units = np.outer(spread.deviations, spread.deviations)
+            shrunk = shrunk_correlation(spread.correlation, counts, adjacent)
+            self._set_covariance(Spread(shrunk * units), adjacent)
+            if np.mean(((means - before) / spread.deviations) ** 2) < 1e-6:
+                break
+        return linear
+
+
+def _fill(errors: Array, precision: Array, weights: Array) -> tuple[Array, Array]:
+    """`errors` (n, m) with each NaN at its expectation, and the gaps' summed covariance (m, m).
+
+    With the precision, the work follows the number of gaps in a row and not of observed cells.
+    """
+    filled, unexplained = np.nan_to_num(errors), np.zeros(precision.shape)
+    pull = filled @ precision
+    for rows, columns in group_patterns(np.isnan(errors)):
+        pairs = columns[:, :, None], columns[:, None, :]
+        cells = rows[:, :, None], columns[:, None, :]
+        covariances = np.linalg.inv(precision[pairs])
+        filled[cells] = -pull[cells] @ covariances
+        np.add.at(unexplained, pairs, weights[rows].sum(axis=1)[:, None, None] * covariances)
+    return filled, unexplained
+
+
+def select_covariance(correlation: Array, adjacent: Array) -> Array:
+    """The matrix that equals `correlation` where `adjacent`, and whose inverse is 0 elsewhere.
+
+    It is the maximum-likelihood fit (Dempster 1972), found by regressing each target on its
+    neighbours in turn.
+    """
+    fitted, neighbours = correlation.copy(), adjacent & ~np.eye(len(adjacent), dtype=bool)
+    for _ in range(MAX_SWEEPS):
+        before = fitted.copy()
+        for target in np.flatnonzero(~adjacent.all(axis=1)):
+            near = np.flatnonzero(neighbours[target])
+            slopes = np.linalg.solve(fitted[np.ix_(near, near)], correlation[near, target])
+            row = np.where(adjacent[target], correlation[target], slopes @ fitted[near])
+            fitted[target] = fitted[:, target] = row
+        if np.abs(fitted - before).max() < 1e-10:
+            break
+    return fitted

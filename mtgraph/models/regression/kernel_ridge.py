@@ -1,0 +1,110 @@
+"""Kernel ridge regression with a Matérn kernel that learns how much each feature matters."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg, optimize, sparse
+from sklearn.metrics.pairwise import euclidean_distances
+
+from mtgraph.models.data import TrainingData
+from mtgraph.models.regression.residuals import deviations
+from mtgraph.models.regression.solvers import Linear, ridge_solver
+from mtgraph.rows import Array, Matrix, map_blocks
+
+MAX_ITERATIONS = 30
+RELEVANCE_SPREAD = 1.0  # the prior's standard deviation for the log of a feature's relevance
+
+
+@dataclass(frozen=True, eq=False)
+class MaternRidge:
+    """`dual` applied to the kernel between ``x * relevance`` (d,) and the `landmarks` (L, d)."""
+
+    relevance: Array
+    landmarks: Matrix
+    dual: Linear
+
+    def __call__(self, X: Matrix) -> Array:
+        def predict(rows: slice) -> Array:
+            return self.dual(_matern(_stretched(X[rows], self.relevance), self.landmarks)[0])
+
+        if not X.shape[0]:
+            return np.zeros((0, len(self.dual.intercept)))
+        return map_blocks(predict, X.shape[0], self.landmarks.shape[0])
+
+
+def fit_matern_ridge(
+    data: TrainingData, filled: Array, n_landmarks: int, n_trial_rows: int, n_jobs: int | None
+) -> MaternRidge:
+    """Learn the kernel on some rows of `filled`, a Y without gaps, and then fit on all rows."""
+    order = np.random.default_rng(data.seed).permutation(len(data))
+    trial = order[:n_trial_rows]
+    relevance = learn_relevance(data.X[trial], filled[trial] / deviations(data))
+    X = _stretched(data.X, relevance)
+    landmarks = X[order[:n_landmarks]]
+    among = _matern(landmarks, landmarks)[0]
+    root = linalg.cholesky(among + 1e-8 * np.eye(len(among)), lower=True)
+    features = linalg.solve_triangular(root, _matern(X, landmarks)[0].T, lower=True).T
+    solver = ridge_solver(replace(data, X=features), n_jobs)
+    linear = solver.solve(solver.penalties("auto", shared=False))
+    dual = linalg.solve_triangular(root, linear.coef, lower=True, trans="T")
+    return MaternRidge(relevance, landmarks, Linear(dual, linear.intercept))
+
+
+def learn_relevance(X: Matrix, Y: Array) -> Array:
+    """(d,): the factors on the features under which a Gaussian process finds `Y` likeliest."""
+    typical = np.sqrt(euclidean_distances(X, squared=True).mean())
+    Y = (Y - Y.mean(axis=0))[:, np.ptp(Y, axis=0) > 1e-9]
+    if not Y.size or typical < 1e-6:
+        return np.ones(X.shape[1])
+    start = np.r_[0.0, np.log(0.05), np.zeros(X.shape[1])]
+    bounds = [(-5, 5), (-14, 5), *[(-6, 6)] * X.shape[1]]
+    best = optimize.minimize(
+        negative_log_evidence,
+        start,
+        (X / typical, Y),
+        method="L-BFGS-B",
+        jac=True,
+        bounds=bounds,
+        options={"maxiter": MAX_ITERATIONS, "ftol": 1e-4},
+    ).x
+    return np.exp(best[0] + best[2:]) / typical
+
+
+def negative_log_evidence(parameters: Array, X: Matrix, Y: Array) -> tuple[float, Array]:
+    """Its value and gradient, with each target at its best amplitude, plus the prior.
+
+    The `parameters` are logs: of the common relevance, of the noise, and of each feature's own.
+    """
+    common, log_noise, own = parameters[0], parameters[1], parameters[2:]
+    Z, n_rows = _stretched(X, np.exp(common + own)), len(Y)
+    kernel, slope = _matern(Z, Z)
+    kernel[np.diag_indices(n_rows)] += np.exp(log_noise)
+    root = linalg.cholesky(kernel, lower=True)
+    inverse = np.tril(linalg.lapack.dpotri(root, lower=True)[0])
+    inverse += np.tril(inverse, -1).T
+    duals = inverse @ Y
+    fits = (duals * Y).sum(axis=0)
+    # Correlated targets are less evidence than independent ones.
+    units = Y / np.linalg.norm(Y, axis=0)
+    n_targets = Y.shape[1] ** 2 / ((units.T @ units) ** 2).sum()
+
+    value = n_rows / 2 * np.log(fits / n_rows).mean() + np.log(root.diagonal()).sum()
+    by_kernel = (inverse - (duals * (n_rows / Y.shape[1] / fits)) @ duals.T) / 2
+    by_distance = by_kernel * slope
+    by_feature = 4 * ((Z**2).T @ by_distance.sum(axis=1) - (Z * (by_distance @ Z)).sum(axis=0))
+    gradient = (
+        n_targets * np.r_[by_feature.sum(), by_kernel.trace() * np.exp(log_noise), by_feature]
+    )
+    gradient[2:] += own / RELEVANCE_SPREAD**2
+    return n_targets * value + own @ own / (2 * RELEVANCE_SPREAD**2), gradient
+
+
+def _matern(A: Matrix, B: Matrix) -> tuple[Array, Array]:
+    """The kernel of smoothness 3/2, and its derivative in the squared distance."""
+    distances = euclidean_distances(A, B)
+    decay = np.exp(-distances)
+    return (1 + distances) * decay, decay / -2
+
+
+def _stretched(X: Matrix, factors: Array) -> Matrix:
+    return X @ sparse.diags_array(factors) if sparse.issparse(X) else X * factors

@@ -1,0 +1,187 @@
+"""Multi-task learning, anywhere from separate models to one pooled model."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mtgraph.distributions.base import Distribution
+from mtgraph.glm.cells import Derivatives
+from mtgraph.glm.design import Basis
+from mtgraph.models.data import TrainingData
+from mtgraph.models.regression.base import LabelsOrNumbers, LinearRegressor, independent_labels
+from mtgraph.models.regression.pooling import Cells, PooledProblem
+from mtgraph.models.regression.residuals import N_FOLDS, residual_covariance
+from mtgraph.models.regression.solvers import Linear, check_penalty
+from mtgraph.rows import Array, Lazy, dense, map_threads
+
+MAX_STEPS = 12  # from the first guess at a penalty, in half decades
+PRIOR_ROWS = 5  # a task's error variance counts the average task's as this many rows
+
+
+class MeanRegularized(LabelsOrNumbers, LinearRegressor):
+    """Linear or logistic models, one a target, that are pulled towards their mean.
+
+    The objective is the sum of the targets' ridge objectives plus ``pooling / 2 * Σ |aⱼ - ā|²``,
+    where aⱼ is a target's slopes and its score at the average x. For multi-task data, give Y a
+    column for each task, with NaN in the rows of other tasks. The targets must share their units.
+    One that is never observed gets the mean model.
+
+    Parameters
+    ----------
+    pooling : "auto" or float
+        0 gives separate models, and ``inf`` one model for all. "auto" uses inner folds.
+    alpha : "auto" or float
+    family : None, "gaussian" or "binary"
+        By default the targets are labels if they hold only 0 and 1, or words.
+
+    The other parameters are those of any `Model`.
+
+    Attributes
+    ----------
+    pooling_, alpha_ : float
+    coef_ : (m, d)
+    intercept_ : (m,)
+
+    Examples
+    --------
+    >>> X, Y = [[0], [0], [0], [0]], [[1.0, None], [3.0, None], [None, 5.0], [None, 7.0]]
+    >>> [MeanRegularized(p).fit(X, Y).predict([[0]]).round(3) for p in (0, 2, np.inf)]
+    [array([[2., 6.]]), array([[3., 5.]]), array([[4., 4.]])]
+    """
+
+    def __init__(
+        self,
+        pooling: Any = "auto",
+        *,
+        alpha: Any = "auto",
+        family: Any = None,
+        loss: Any = None,
+        standardize: bool = True,
+        features: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.pooling = pooling
+        self.alpha = alpha
+        self.family = family
+        self.loss = loss
+        self.standardize = standardize
+        self.features = features
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _fit(self, data: TrainingData) -> None:
+        self._require_binary_or_gaussian()
+        given = check_penalty(self.alpha), check_penalty(self.pooling, "pooling", finite=False)
+        tasks = _Tasks(data, merged=given[1] == np.inf, n_jobs=self.n_jobs)
+        self.alpha_, self.pooling_ = tasks.choose(*given)
+        self._set_coefficients(tasks.fit(self.alpha_, self.pooling_))
+        if not data.space.is_binary:
+            self.covariance_ = _covariance(
+                tasks.residuals(self.alpha_, self.pooling_), data.weights
+            )
+
+    def _distribution(self, X: Lazy, offset: Array | None) -> Distribution:
+        if self.space_.is_binary:
+            return independent_labels(self.space_, self._scores(X))
+        return super()._distribution(X, offset)
+
+
+class _Tasks:
+    """The observed cells, fitted whole or without each fold. `merged` makes them one task."""
+
+    def __init__(self, data: TrainingData, merged: bool, n_jobs: int | None) -> None:
+        Y, self.n_features, self.n_jobs = dense(data.Y), data.X.shape[1], n_jobs
+        self.shape, self.observed = Y.shape, np.nonzero(~np.isnan(Y))
+        (rows, tasks), y = self.observed, Y[self.observed]
+        self.seen, tasks = np.unique(tasks, return_inverse=True)
+        self.weights = data.weights[rows]
+        self.folds = [share[rows] for share in data.held_out(N_FOLDS) if (share[rows] < 1).any()]
+        self.level = 0.0 if data.space.is_binary else np.average(y, weights=self.weights)
+
+        self.basis = Basis(data.X, float, True, data.weights)
+        X = self.basis.columns.matrix
+        centre = (
+            X.T @ data.weights / data.weights.sum() if sparse.issparse(X) else np.zeros(X.shape[1])
+        )
+        cells = Cells(X, rows, 0 * tasks, 1) if merged else Cells(X, rows, tasks, len(self.seen))
+        family = "binary" if data.space.is_binary else "gaussian"
+        self.problem = PooledProblem(cells, centre[1:], y - self.level, family)
+        self.by_fold = [np.zeros(cells.shape) for _ in self.folds]
+        # The first guess at both penalties: a few rows' worth of an average feature.
+        spread = cells.sums(self.weights, squared=True)[1:].sum() / self.weights.sum()
+        spread -= centre[1:] @ centre[1:]
+        self.guess = 3 * (spread / max(data.X.shape[1], 1) if spread > 1e-12 else 1.0)
+
+    def choose(self, alpha: float | None, pooling: float | None) -> tuple[float, float]:
+        """Those that are None, by walking downhill in held-out loss."""
+
+        def penalties(steps: tuple[int, ...]) -> tuple[float, float]:
+            tried = self.guess * 10 ** (np.array(steps) / 2)
+            return (
+                float(tried[0]) if alpha is None else alpha,
+                float(tried[1]) if pooling is None else pooling,
+            )
+
+        @cache
+        def loss(steps: tuple[int, ...]) -> float:
+            return float(self.weights @ self._held_out(*penalties(steps)).loss)
+
+        moves = [(0, 1), (0, -1)] * (pooling is None) + [(1, 0), (-1, 0)] * (alpha is None)
+        best, before = (0, 0), None
+        while best != before:
+            before = best
+            for a, b in moves:
+                while max(map(abs, ahead := (best[0] + a, best[1] + b))) <= MAX_STEPS:
+                    if loss(best) * (1 - 1e-4) <= loss(ahead):
+                        break
+                    best = ahead
+        return penalties(best)
+
+    def fit(self, alpha: float, pooling: float) -> Linear:
+        fitted = self._solve(
+            self.weights, alpha, pooling, np.zeros(self.problem.cells.shape), 1e-18
+        )
+        W = fitted.mean(axis=1, keepdims=True).repeat(self.shape[1], axis=1)
+        W[:, self.seen] = fitted
+        intercept, slopes = self.basis.to_features(W)
+        coef = np.zeros((self.n_features, self.shape[1]))
+        coef[self.basis.kept] = slopes
+        return Linear(coef, intercept - self.problem.centre @ W[1:] + self.level)
+
+    def residuals(self, alpha: float, pooling: float) -> Array:
+        """(n, m): out of fold, for real-valued targets."""
+        residuals = np.full(self.shape, np.nan)
+        residuals[self.observed] = -self._held_out(alpha, pooling).slope
+        return residuals
+
+    def _held_out(self, alpha: float, pooling: float) -> Derivatives:
+        """Each cell's loss and its derivatives, under the fit that did not see it."""
+
+        def run(fold: int) -> Array:
+            weights = self.weights * (1 - self.folds[fold])
+            self.by_fold[fold] = self._solve(weights, alpha, pooling, self.by_fold[fold], 1e-5)
+            return self.folds[fold] * np.array(self.problem.losses(self.by_fold[fold])[:3])
+
+        parts = map_threads(run, range(len(self.folds)), self.n_jobs)
+        return Derivatives(*sum(parts, np.zeros((3, len(self.weights)))))
+
+    def _solve(
+        self, weights: Array, alpha: float, pooling: float, W: Array, tolerance: float
+    ) -> Array:
+        if pooling == np.inf:
+            alpha, pooling = alpha * len(self.seen), 0.0
+        return self.problem.solve(weights, alpha, pooling, W, tolerance)
+
+
+def _covariance(residuals: Array, weights: Array) -> Array:
+    """The errors' covariance, in which a task with few rows leans on the others' variance."""
+    covariance, counts = residual_covariance(residuals, weights), weights @ ~np.isnan(residuals)
+    own = covariance.diagonal()
+    variances = (counts * own + PRIOR_ROWS * (counts @ own) / counts.sum()) / (counts + PRIOR_ROWS)
+    rescale = np.sqrt(variances / np.where(own > 0, own, np.inf))
+    covariance *= np.outer(rescale, rescale)
+    np.fill_diagonal(covariance, variances)
+    return covariance

@@ -1,0 +1,103 @@
+"""Out-of-fold predictions, and the covariance of their errors."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from mtgraph.models.data import TrainingData
+from mtgraph.rows import Array, Matrix, dense
+
+N_FOLDS = 5
+
+
+def splits(
+    data: TrainingData, n_folds: int = N_FOLDS
+) -> Iterator[tuple[TrainingData, Array, Array]]:
+    """For each fold that leaves something to train on: that, its rows, and their shares."""
+    for share in data.held_out(n_folds):
+        if (share < 1).any():
+            rows = np.flatnonzero(share)
+            yield replace(data, weights=data.weights * (1 - share))[share < 1], rows, share[rows]
+
+
+def out_of_fold(
+    fit_predict: Callable[[TrainingData, Matrix], Array],
+    data: TrainingData,
+    shape: tuple[int, ...] = (),
+    n_folds: int = N_FOLDS,
+) -> Array:
+    """(*shape, n, m): ``fit_predict(training data, held-out X)``, put together over the folds.
+
+    A cell is NaN if no other fold observes its target.
+    """
+    total, covered = np.zeros((*shape, *data.Y.shape)), np.zeros(data.Y.shape)
+    for training, rows, share in splits(data, n_folds):
+        counts = share[:, None] * ~np.isnan(dense(training.Y)).all(axis=0)
+        total[..., rows, :] += counts * fit_predict(training, data.X[rows])
+        covered[rows] += counts
+    return total / np.where(covered > 0, covered, np.nan)
+
+
+def observed_mean(values: Array, weights: Array) -> Array:
+    """The weighted mean of each column of (..., n, m) without its NaN; 0 if that leaves nothing."""
+    if not np.isnan(total := weights @ values).any():
+        return total / weights.sum()
+    seen = ~np.isnan(values)
+    return weights @ np.where(seen, values, 0) / np.maximum(weights @ seen, 1e-300)
+
+
+def deviations(data: TrainingData) -> Array:
+    """(m,): each target's standard deviation, or 1 if it is constant."""
+    centred = data.Y - observed_mean(data.Y, data.weights)
+    varies = np.fmax.reduce(data.Y) > np.fmin.reduce(data.Y)
+    return np.where(varies, np.sqrt(observed_mean(centred**2, data.weights)), 1.0)
+
+
+def overall_error(predictions: Array, data: TrainingData) -> Array:
+    """The log of the mean squared errors of (..., n, m), averaged over targets: free of units."""
+    errors = observed_mean((data.Y - predictions) ** 2, data.weights) / deviations(data) ** 2
+    return np.log(errors + 1e-12).mean(axis=-1).round(9)  # so that rounding breaks no tie
+
+
+def residual_covariance(residuals: Array, weights: Array, used: Array | bool = True) -> Array:
+    """(m, m), positive semi-definite, from `residuals` (n, m) with NaN, whose mean counts as 0."""
+    correlation, counts = _pairwise_correlation(residuals, weights)
+    scale = np.sqrt(observed_mean(residuals**2, weights))
+    correlation = shrunk_correlation(correlation, counts, used)
+    if np.isnan(residuals).any():
+        # Pairs seen on different rows can contradict one another, which shows how far off they are.
+        lift = 2 * max(-np.linalg.eigvalsh(correlation)[0], 0)
+        correlation = (correlation + lift * np.eye(len(scale))) / (1 + lift)
+    return correlation * scale * scale[:, None]
+
+
+def shrunk_correlation(correlation: Array, counts: Array, used: Array | bool = True) -> Array:
+    """Correlations (m, m) from `counts` (m, m) rows, less the share of them that is sampling noise.
+
+    This makes them serve with more targets than rows (Schäfer and Strimmer 2005). The share is
+    measured on the pairs that the mask `used` marks.
+    """
+    diagonal = np.eye(len(counts), dtype=bool)
+    pairs = (counts > 0) & ~diagonal & used
+    squares = correlation[pairs] ** 2
+    noise = ((1 - squares) ** 2 / counts[pairs]).sum()
+    return np.where(diagonal, 1.0, correlation * (1 - noise / max(noise, squares.sum(), 1e-300)))
+
+
+def _pairwise_correlation(residuals: Array, weights: Array) -> tuple[Array, Array]:
+    """(m, m) twice: each pair's correlation about 0 where both are seen, and those rows' weight."""
+    seen = ~np.isnan(residuals)
+    scaled = np.where(seen, residuals, 0) * np.sqrt(weights)[:, None]
+    products = scaled.T @ scaled
+    if seen.all():
+        counts = np.full(products.shape, weights.sum())
+        lengths = np.sqrt(products.diagonal())[:, None]
+    else:
+        counts, lengths = (seen.T * weights) @ seen, np.sqrt(scaled.T**2 @ seen)
+        # On a row or two in common, any pair looks perfectly correlated.
+        trust = counts / (counts + 3)
+        products *= trust / max(trust.max(), 1e-300)
+    correlation = products / np.maximum(lengths * lengths.T, 1e-300)
+    np.fill_diagonal(correlation, 1.0)
+    return correlation, counts

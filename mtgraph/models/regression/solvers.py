@@ -1,0 +1,178 @@
+"""Ridge regression of targets with gaps: by factorisation where that pays, else iteratively."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mtgraph import glm
+from mtgraph.distributions.gaussian import group_patterns
+from mtgraph.models.data import TrainingData
+from mtgraph.models.regression.residuals import N_FOLDS, observed_mean, out_of_fold
+from mtgraph.models.regression.spectrum import Spectrum
+from mtgraph.rows import Array, Matrix, dense, linear_scores, map_threads
+
+MAX_SAY = 30  # nats: the most that one target holds against a penalty for the others
+MAX_FACTORISATION_WORK = 2 * 10**11
+MAX_FACTORISATION_CELLS = 2**27
+RELATIVE_ALPHAS = np.logspace(2, -10, 37)  # of the features' total sum of squares
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """The map ``X @ coef + intercept``, with `coef` (d, m) and `intercept` (m,)."""
+
+    coef: Array
+    intercept: Array
+
+    def __call__(self, X: Matrix) -> Array:
+        return linear_scores(self.coef, self.intercept, X)
+
+    def then(self, matrix: Array, shift: Array) -> "Linear":
+        """This map, followed by ``@ matrix + shift``."""
+        return Linear(self.coef @ matrix, self.intercept @ matrix + shift)
+
+
+class RidgeFit(NamedTuple):
+    """A fit, its penalties (m,), and its predictions (n, m) for rows that it did not see."""
+
+    linear: Linear
+    alpha: Array
+    held_out: Array
+
+
+def fit_ridge(
+    data: TrainingData, alpha: Any = "auto", n_jobs: int | None = 1, *, shared: bool = False
+) -> RidgeFit:
+    """Fit each target on its observed rows. With `shared`, "auto" picks one penalty for all."""
+    solver = ridge_solver(data, n_jobs)
+    alphas = solver.penalties(alpha, shared)
+    return RidgeFit(solver.solve(alphas), alphas, solver.held_out(alphas))
+
+
+def check_penalty(value: Any, name: str = "alpha", *, finite: bool = True) -> float | None:
+    """A penalty as a number, or None for ``"auto"``."""
+    if isinstance(value, str) and value == "auto":
+        return None
+    if not isinstance(value, Real) or not float(value) >= 0 or (finite and np.isinf(float(value))):
+        raise ValueError(f"{name} must be 'auto' or a number of at least 0, not {value!r}.")
+    return float(value)
+
+
+def ridge_solver(data: TrainingData, n_jobs: int | None = 1) -> "IterativeRidge":
+    """The solver that suits the data. Leaving single rows out would not respect groups."""
+    parts = [
+        (rows, targets)
+        for batch in group_patterns(~np.isnan(data.Y).T)
+        for targets, rows in zip(*batch, strict=True)
+    ]
+    n_rows = np.array([len(rows) for rows, _ in parts], float)
+    rank = np.minimum(n_rows, data.X.shape[1])
+    if (
+        data.groups is None
+        and (rank**2 * (n_rows + 4 * rank)).sum() <= MAX_FACTORISATION_WORK
+        and (n_rows * rank).sum() <= max(MAX_FACTORISATION_CELLS, data.X.size)
+    ):
+        return FactorisedRidge(data, n_jobs, parts)
+    return IterativeRidge(data, n_jobs)
+
+
+class IterativeRidge:
+    """Ridge regression of any size, by the GLM solver and inner folds. Penalties are (m,)."""
+
+    def __init__(self, data: TrainingData, n_jobs: int | None) -> None:
+        self.data, self.n_jobs = data, n_jobs
+
+    def penalties(self, alpha: Any, shared: bool) -> Array:
+        """The penalties for a user's `alpha`."""
+        given = check_penalty(alpha)
+        return np.full(self.data.Y.shape[1], self._choose(shared) if given is None else given)
+
+    def solve(self, alpha: Array) -> Linear:
+        fitted = glm.fit(self._problem(), glm.Penalty(alpha), n_jobs=self.n_jobs)
+        return Linear(dense(fitted.coef), fitted.intercept)
+
+    def held_out(self, alpha: Array) -> Array:
+        """(n, m): out-of-sample predictions, at least for the observed cells."""
+        return out_of_fold(
+            lambda training, X: IterativeRidge(training, self.n_jobs).solve(alpha)(X), self.data
+        )
+
+    def degrees_of_freedom(self, alpha: Array) -> Array:
+        """(m,): the effective number of slopes, here from how much better seen rows are fitted."""
+        Y, weights = self.data.Y, self.data.weights
+        seen, unseen = (
+            observed_mean((Y - guess) ** 2, weights)
+            for guess in (self.solve(alpha)(self.data.X), self.held_out(alpha))
+        )
+        leverage = 1 - np.sqrt(seen / np.maximum(unseen, 1e-300))
+        return np.maximum(weights @ ~np.isnan(Y) * leverage - 1, 0)
+
+    def _choose(self, shared: bool) -> Any:
+        n_targets = self.data.Y.shape[1]
+        groups = None if shared or n_targets > 32 else np.arange(n_targets)
+        folds = self.data.held_out(N_FOLDS)
+        return glm.choose_penalty(self._problem(), folds, groups=groups, n_jobs=self.n_jobs).alpha
+
+    def _problem(self) -> glm.Problem:
+        return glm.Problem(self.data.X, self.data.Y, "gaussian", weights=self.data.weights)
+
+
+class FactorisedRidge(IterativeRidge):
+    """One `Spectrum` for each of `parts`: some rows, and the targets observed in just those."""
+
+    def __init__(
+        self, data: TrainingData, n_jobs: int | None, parts: list[tuple[Array, Array]]
+    ) -> None:
+        super().__init__(data, n_jobs)
+        leaving = _leaving_weights(data)
+
+        def factorise(part: tuple[Array, Array]) -> tuple[Array, Array, Spectrum]:
+            rows, targets = part
+            some = data if len(rows) == len(data) else data[rows]
+            return *part, Spectrum(some.X, some.Y.take(targets, 1), some.weights, leaving[rows])
+
+        self.parts = map_threads(factorise, parts, n_jobs)
+
+    def solve(self, alpha: Array) -> Linear:
+        coef, intercept = np.zeros((self.data.X.shape[1], len(alpha))), np.zeros(len(alpha))
+        for _, targets, spectrum in self.parts:
+            coef[:, targets], intercept[targets] = spectrum.solve(alpha[targets])
+        return Linear(coef, intercept)
+
+    def held_out(self, alpha: Array) -> Array:
+        predictions = self.data.Y.copy()
+        for rows, targets, spectrum in self.parts:
+            cells = np.ix_(rows, targets) if len(targets) < len(alpha) else rows
+            predictions[cells] -= spectrum.left_out_residuals(alpha[targets])
+        return predictions
+
+    def degrees_of_freedom(self, alpha: Array) -> Array:
+        degrees = np.zeros(len(alpha))
+        for _, targets, spectrum in self.parts:
+            degrees[targets] = spectrum.degrees_of_freedom(alpha[targets])
+        return degrees
+
+    def _choose(self, shared: bool) -> Any:
+        size = max((spectrum.values.sum() for *_, spectrum in self.parts), default=0)
+        alphas = RELATIVE_ALPHAS * (size or 1.0)
+        log_likelihood = np.zeros((len(alphas), self.data.Y.shape[1]))
+        for _, targets, spectrum in self.parts:
+            errors = np.nan_to_num(spectrum.errors(alphas)) + 1e-300
+            n_rows = (spectrum.weights / spectrum.leaving).sum()
+            log_likelihood[:, targets] = -n_rows / 2 * np.log(errors / errors.min(axis=0))
+        if shared:
+            support = log_likelihood.mean(axis=1, keepdims=True)
+        else:  # one target's choice is noisy, so the average target has an equal say
+            support = log_likelihood + log_likelihood.clip(-MAX_SAY).mean(axis=1, keepdims=True)
+        return alphas[support.round(6).argmax(axis=0)]
+
+
+def _leaving_weights(data: TrainingData) -> Array:
+    """(n,): copies of a row are left out together, and replicates one unit of weight at a time."""
+    copies = data.folds(len(data))
+    weights = np.bincount(copies, data.weights)[copies]
+    if (weights <= 1).all() or np.isin(data.held_out(2), (0, 1)).all():
+        return weights
+    return np.minimum(weights, 1)

@@ -1,0 +1,150 @@
+"""Two levels of models, in which the second also sees the first's predictions."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mtgraph.distributions.base import Distribution
+from mtgraph.distributions.gaussian import GaussianDistribution
+from mtgraph.features import Scaling
+from mtgraph.models.data import TrainingData
+from mtgraph.models.joint.bayes_net import BinaryRelevance
+from mtgraph.models.joint.estimators import _beside as beside
+from mtgraph.models.joint.label_sets import fit_member
+from mtgraph.models.regression.base import LabelsOrNumbers, require_observed
+from mtgraph.models.regression.residuals import (
+    deviations,
+    observed_mean,
+    out_of_fold,
+    residual_covariance,
+    splits,
+)
+from mtgraph.rows import Array, Lazy, Matrix
+from mtgraph.targets import Targets
+
+LABEL_UNIT = 0.25  # of probability: the slope of the logistic function, so about 1 in log-odds
+
+
+@dataclass(frozen=True, eq=False)
+class StackedLevels:
+    """The two fitted models, and the `scaling` of what passes between them."""
+
+    first: Any
+    scaling: Scaling
+    second: Any
+
+    def inputs(self, X: Matrix) -> Matrix:
+        """What the second level sees, for standardised `X`."""
+        return beside(X, self.scaling.standardize(_opinions(self.first, X)))
+
+    def means(self, X: Matrix) -> Array:
+        return _opinions(self.second, self.inputs(X))
+
+
+class Stacking(LabelsOrNumbers):
+    """One model for each target, given x and a first model's predictions of all the targets.
+
+    The second level learns from out-of-fold predictions, so it trusts the first as far as new rows
+    will bear out. Labels are independent given x; numbers are jointly normal.
+
+    Parameters
+    ----------
+    estimator : scikit-learn estimator, optional
+        Takes the place of the GLMs on both levels.
+    alpha, l1_ratio
+        As in `BinaryRelevance`. Both levels use the penalty that suits the first.
+    family : None, name, statsmodels family, or dict of them by target
+        By default the targets are labels if they hold only 0 and 1, or words, or if `estimator`
+        is a classifier; other numbers are Gaussian.
+
+    The other parameters are those of any `Model`.
+
+    Examples
+    --------
+    >>> import mtgraph as mt
+    >>> X, Y = mt.datasets.election_survey()
+    >>> Stacking(alpha=1).fit(X, Y).predict_proba(X).shape
+    (944, 5)
+    """
+
+    _binary_labels_only = False
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        alpha: Any = "auto",
+        l1_ratio: float = 0.0,
+        family: Any = None,
+        loss: Any = None,
+        standardize: bool = True,
+        features: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.family = family
+        self.loss = loss
+        self.standardize = standardize
+        self.features = features
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _fit(self, data: TrainingData) -> None:
+        is_gaussian = set(data.space.kinds) == {"gaussian"}
+        if is_gaussian:
+            require_observed(data)
+        first = self._fit_level(data, self.alpha)
+        self.alpha_ = getattr(first, "alpha_", self.alpha)
+        self.levels_ = self._stack(first, data)
+        self.covariance_ = None
+        if is_gaussian:  # the second level's own folds have leaked through the first's predictions
+            held_out = out_of_fold(
+                lambda rest, X: self._stack(self._fit_level(rest, self.alpha_), rest).means(X), data
+            )
+            self.covariance_ = residual_covariance(data.Y - held_out, data.weights)
+
+    def _stack(self, first: Any, data: TrainingData) -> StackedLevels:
+        opinions = _opinions(first, data.X)
+        unseen = opinions.copy()
+        for training, rows, share in splits(data):
+            fold = _opinions(self._fit_level(training, self.alpha_), data.X[rows])
+            unseen[rows] += share[:, None] * (fold - opinions[rows])
+        # In the targets' own units: opinions that hardly vary must not be magnified.
+        units = np.full(unseen.shape[1], LABEL_UNIT) if data.space.is_discrete else deviations(data)
+        centre = observed_mean(unseen, data.weights)
+        scaling = Scaling(centre, centre, units)
+        stacked = replace(data, X=beside(data.X, scaling.standardize(unseen)))
+        # Tuning again would reward what the folds leak about their held-out rows.
+        return StackedLevels(first, scaling, self._fit_level(stacked, self.alpha_))
+
+    def _fit_level(self, data: TrainingData, alpha: Any) -> Any:
+        return fit_member(self._level().set_params(alpha=alpha), data)
+
+    def _level(self) -> BinaryRelevance:
+        return BinaryRelevance(
+            family=self.family, l1_ratio=self.l1_ratio, estimator=self.estimator, n_jobs=self.n_jobs
+        )
+
+    def _distribution(self, X: Lazy, offset: Array | None) -> Distribution:
+        X = Lazy(self.encoder_.standardize, X)
+        if self.covariance_ is None:
+            return self.levels_.second._distribution(Lazy(self.levels_.inputs, X), None)
+        return GaussianDistribution(self.space_, Lazy(self.levels_.means, X), self.covariance_)
+
+    def _read_targets(self, Y: Any, observed: Any, names: Any) -> Targets:
+        if self.estimator is None:
+            return super()._read_targets(Y, observed, names)
+        return self._level()._read_targets(Y, observed, names)
+
+    def _kinds(self) -> set[str]:
+        return super()._kinds() if self.estimator is None else self._level()._kinds()
+
+
+def _opinions(model: Any, X: Matrix) -> Array:
+    """A level's marginals, or its means if some targets are numbers."""
+    p = model.predict_distribution(X)
+    return np.nan_to_num(np.asarray(p.marginals() if model.space_.is_discrete else p.mean()))

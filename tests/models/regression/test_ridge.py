@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LinearRegression, Ridge
+
+import mtgraph as mt
+from mtgraph.models.regression import solvers, spectrum
+from mtgraph.models.regression.residuals import residual_covariance
+
+
+def simulate(n_rows, n_features):
+    rng = np.random.default_rng(0)
+    X = rng.normal(1, 1, (n_rows, n_features))
+    return X, X[:, :3] + rng.normal(size=(n_rows, 3)) * [0.1, 1, 10], rng.uniform(1, 3, n_rows)
+
+
+@pytest.mark.parametrize("shape", [(30, 5), (15, 40)])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("work", [0, 1e12], ids=["iterative", "factorised"])
+def test_each_target_is_ridge_on_its_observed_rows(shape, form, work, monkeypatch):
+    monkeypatch.setattr(solvers, "MAX_FACTORISATION_WORK", work)
+    X, Y, weights = simulate(*shape)
+    Y[:4, 1] = np.nan
+    model = mt.JointRidge(2.0, standardize=False).fit(form(X), Y, weights)
+    for j, seen in enumerate(~np.isnan(Y).T):
+        theirs = Ridge(2.0).fit(X[seen], Y[seen, j], weights[seen])
+        assert_allclose(model.coef_[j], theirs.coef_, atol=1e-6)
+        assert_allclose(model.intercept_[j], theirs.intercept_, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(20, 4), (12, 30)])
+@pytest.mark.parametrize("alpha", [0.0, 3.0])
+def test_variances_are_those_of_refits_without_each_row(shape, alpha):
+    X, Y, weights = simulate(*shape)
+    peer = Ridge(alpha) if alpha else LinearRegression()
+    errors = [
+        peer.fit(X[~out], Y[~out], weights[~out]).predict(X[out])[0] - Y[out][0]
+        for out in np.eye(len(X), dtype=bool)
+    ]
+    model = mt.JointRidge(alpha, standardize=False).fit(X, Y, weights)
+    expected = np.average(np.square(errors), axis=0, weights=weights)
+    assert_allclose(model.covariance_.diagonal(), expected, rtol=1e-6)
+
+
+def test_noisier_targets_get_larger_penalties_with_either_criterion(monkeypatch):
+    X, Y, _ = simulate(400, 40)
+    exact = mt.JointRidge().fit(X, Y).alpha_
+    assert exact[0] < exact[1] < exact[2]
+    monkeypatch.setattr(spectrum, "EXACT_PATH_WORK", 0)
+    assert_allclose(np.log10(mt.JointRidge().fit(X, Y).alpha_), np.log10(exact), atol=0.34)
+
+
+def test_rbf_features_give_kernel_ridge():
+    X, Y, _ = simulate(40, 3)
+    model = mt.JointRidge(0.1, features="rbf", standardize=False).fit(X, Y)
+    theirs = KernelRidge(0.1, kernel="rbf", gamma=model.encoder_.kernel.gamma)
+    expected = theirs.fit(X, Y - model.intercept_).predict(X + 0.3) + model.intercept_
+    assert_allclose(model.predict(X + 0.3), expected, atol=1e-6)
+
+
+def test_covariance_is_positive_definite_with_gaps_and_more_targets_than_rows():
+    rng = np.random.default_rng(0)
+    residuals = rng.normal(size=(15, 40)) + 2 * rng.normal(size=(15, 1))
+    gappy = np.where(rng.random(residuals.shape) < 0.5, np.nan, residuals)
+    for given in (residuals, gappy):
+        covariance = residual_covariance(given, np.ones(15))
+        assert np.linalg.eigvalsh(covariance)[0] > 0.01
+        assert_allclose(covariance.diagonal(), np.nanmean(given**2, axis=0))
