@@ -26,6 +26,8 @@ def directed_distribution(
     factors: Factors, base: Lazy, inference: str = "auto", chain: bool = False
 ) -> Distribution:
     """P(Y | x) for the `base` of each row. A discrete `chain` is never tabulated."""
+    if inference not in MAX_TABLE_CELLS:
+        raise ValueError(f"inference must be 'auto', 'exact' or 'approximate', not {inference!r}.")
     network, space = factors.network, factors.network.space
     has_edges = len(network.edges) > 0
     linear = factors if isinstance(factors, Regressions) else None
@@ -54,8 +56,6 @@ def directed_distribution(
 
 def is_narrow(network: Network, inference: str = "auto") -> bool:
     """Whether to tabulate the factors for a junction tree."""
-    if inference not in MAX_TABLE_CELLS:
-        raise ValueError(f"inference must be 'auto', 'exact' or 'approximate', not {inference!r}.")
     space = network.space
     if not space.is_discrete or not len(network.edges):
         return space.is_discrete

@@ -1,6 +1,7 @@
 """Independent targets of any families, in closed form."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 from mtgraph.distributions.block import remembered
 from mtgraph.distributions.factor import FactorDistribution
 from mtgraph.distributions.laws import Law
-from mtgraph.distributions.sequential import SequentialDistribution
+from mtgraph.distributions.noise import Noise
+from mtgraph.distributions.sequential import SequentialDistribution, Walk, uniforms
 from mtgraph.inference import FactorGraph
 from mtgraph.rows import Array
 from mtgraph.targets import TargetSpace
@@ -92,6 +94,19 @@ class IndependentDistribution(SequentialDistribution):
                 log_densities = law.log_density(np.where(is_known, known, 1))
                 log_mass = log_mass + log_densities.sum(axis=1, where=is_known)
         return log_mass
+
+    def _draw(self, size: int, noise: Noise) -> Walk:
+        levels = uniforms(noise, len(self), size, self.space.n_targets)
+        outcomes = np.empty((len(self), size, self.space.n_targets))
+        for number, (targets, law) in enumerate(self._laws()):
+            if not law.family.n_states:
+                by_draw = replace(law, scores=law.scores[:, None])
+                outcomes[..., targets] = by_draw.draw(levels[..., targets], noise[number + 1])
+        if self.known is not None:
+            np.copyto(outcomes, self.known[:, None], where=~np.isnan(self.known[:, None]))
+        if self.space.starts[-1]:
+            outcomes[..., self.space.n_states > 0] = self._discrete()._sample(size, noise[0])
+        return Walk(outcomes, np.zeros(outcomes.shape[:2]), {})
 
     def _mean(self) -> Array:
         return self._each(lambda _, law: law.mean(), lambda p: p._mean())

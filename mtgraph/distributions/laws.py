@@ -8,7 +8,6 @@ from scipy.special import ndtr, ndtri
 
 from mtgraph.distributions.noise import Noise
 from mtgraph.glm import Family
-from mtgraph.inference.chain_kernels import small_poisson_quantiles
 from mtgraph.rows import Array
 
 SMALL_MEAN = 64.0
@@ -85,7 +84,9 @@ class Law:
 def _poisson_quantiles(levels: Array, means: Array) -> Array:
     """Quick quantiles for estimates. Those of large means come from the Cornish-Fisher series."""
     large = means > SMALL_MEAN
-    counts = small_poisson_quantiles(levels.flatten(), np.where(large, 0, means).flatten())
+    counts = Family("poisson").quantile(
+        levels, np.log(np.where(large, 1, means + 1e-300))[..., None]
+    )
     z, mean = ndtri(np.maximum(levels[large], 1e-15)), means[large]
-    counts[large.ravel()] = np.round(mean + z * np.sqrt(mean) + (z**2 - 1) / 6)
-    return counts.reshape(means.shape)
+    counts[large] = np.round(mean + z * np.sqrt(mean) + (z**2 - 1) / 6)
+    return counts

@@ -13,7 +13,7 @@ from mtgraph.distributions.laws import Law
 from mtgraph.distributions.network import Factors
 from mtgraph.glm import Coefficients, Family
 from mtgraph.inference.chain import Chain
-from mtgraph.inference.chain_kernels import forest_marginals
+from mtgraph.jit import kernel
 from mtgraph.rows import Array, Matrix, check_size, dense
 
 _LOGISTIC = Family("binary")
@@ -163,7 +163,7 @@ class Regressions(Factors):
         on = _sigmoid(base)
         if len(self.network.edges):
             parents, slopes = self._forest
-            forest_marginals(self.network.order, parents, on, _sigmoid(base + slopes))
+            _pass_down(self.network.order, parents, on, _sigmoid(base + slopes))
         return on
 
     # Gaussian factors with the identity link are jointly normal.
@@ -190,3 +190,13 @@ def _sigmoid(scores: Array) -> Array:
     np.exp(np.negative(values, out=values), out=values)
     values += 1
     return np.reciprocal(values, out=values)
+
+
+@kernel
+def _pass_down(order: Array, parents: Array, if_off: Array, if_on: Array) -> None:
+    """Turn P(on | the parent is off) into P(on), for labels with at most one parent (else -1)."""
+    for row in range(len(if_off)):
+        on = if_off[row]
+        for label in order:
+            if parents[label] >= 0:
+                on[label] += on[parents[label]] * (if_on[row, label] - on[label])

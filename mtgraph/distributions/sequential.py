@@ -108,7 +108,7 @@ class SequentialDistribution(Distribution):
     ) -> Any:
         """One query on the rows in a mask and another on the rest, as arrays or tuples of them."""
         if rows.all() or not rows.any():
-            return first(self) if rows.all() else other(self)
+            return first(self) if rows.any() else other(self)
         taken = np.flatnonzero(rows), np.flatnonzero(~rows)
         parts = first(self._take(taken[0])), other(self._take(taken[1]))
         back = np.argsort(np.concatenate(taken))
@@ -237,7 +237,7 @@ class SequentialDistribution(Distribution):
     def _scenarios(self) -> Scenarios:
         listable = self._listable()
         if listable.all() or not listable.any():
-            outcomes, log_weights, _ = self._list() if listable.all() else self._estimate()
+            outcomes, log_weights, _ = self._list() if listable.any() else self._estimate()
             return Scenarios(outcomes, normalise(log_weights)[1], exact=self._exact)
         size = max(int(self._n_outcomes()[listable].max()), self.n_draws)
 

@@ -225,28 +225,3 @@ def draw_outcomes(
                 step = weight / total_weight
                 for column in range(n_columns):
                     means[row, column] += step * (shares[column] - means[row, column])
-
-
-@kernel
-def forest_marginals(order: Array, parents: Array, if_off: Array, if_on: Array) -> None:
-    """Turn P(on | the parent is off) into P(on), for labels with at most one parent (else -1)."""
-    for row in range(len(if_off)):
-        on = if_off[row]
-        for label in order:
-            if parents[label] >= 0:
-                on[label] += on[parents[label]] * (if_on[row, label] - on[label])
-
-
-@kernel
-def small_poisson_quantiles(levels: Array, means: Array) -> Array:
-    """The Poisson quantile for each pair, by adding up probabilities from 0."""
-    counts = np.zeros(len(means))
-    for at in range(len(means)):
-        mass = np.exp(-means[at])
-        left, count = levels[at] - mass, 0
-        while left > 0 and mass > 1e-40:
-            count += 1
-            mass *= means[at] / count
-            left -= mass
-        counts[at] = count
-    return counts

@@ -260,6 +260,20 @@ def test_a_gaussian_network_agrees_with_its_weighted_samples():
     assert [exact.is_exact("mean"), sampled.is_exact("mean")] == [True, False]
 
 
+def test_an_empty_batch():
+    factors = factors_of(numeric_space("poisson", "binary"), [(0, 1)], [[0, 1], [0, 0]])
+    p = directed_distribution(factors, lazy(np.zeros((0, 2))))
+    assert p.mean().shape == p.condition({1: 1}).marginals().shape == (0, 2)
+
+
+def test_a_beam_proves_the_top_k_without_any_listing():
+    rng = np.random.default_rng(3)
+    factors, scores = random_model(rng, [2] * 12, n_rows=2)
+    p = ChainDistribution(factors, lazy(scores), "approximate")
+    np.testing.assert_allclose(p.top_k(4)[1], -np.sort(-joint(factors, scores))[:, :4])
+    assert [p.is_exact("top_k"), p.is_exact("marginals")] == [True, False]
+
+
 def test_counts_cannot_explode_down_a_chain():
     m = 30
     edges, families = list(itertools.combinations(range(m), 2)), (Family("negbin"),) * m

@@ -56,6 +56,7 @@ class DirectedModel(Explained):
     estimator: Any = None
     inference: str = "auto"
     _takes_offset = True
+    _is_chain = False
 
     def _network(self, data: TrainingData) -> Network:
         raise NotImplementedError
@@ -106,8 +107,6 @@ class DirectedModel(Explained):
     def _distribution(self, X: Lazy, offset: Array | None) -> Distribution:
         base = Lazy(self.factors_.from_features, X, offset)
         return directed_distribution(self.factors_, base, self.inference, self._is_chain)
-
-    _is_chain = False
 
     @property
     def _is_regression(self) -> bool:

@@ -82,7 +82,7 @@ class Explained(Model):
             self.encoder_.names, self.encoder_.transform(with_rows(X, n_rows)), node.coef, ridge
         )
         intercept, offsets = node.intercept, self._offset(offset, n_rows)
-        if not node.alpha:
+        if node.alpha <= glm.SEPARATION_ALPHA:
             features, intercept = _with_reference_levels(self.encoder_, features, intercept)
         both = features, node.others
         given = f"x and {some(node.others.names, 5)}" if len(node.others.names) else "x alone"
