@@ -1,14 +1,35 @@
-"""Run benchmark modules on one thread, and print their figures."""
+"""Run the benchmarks: ``python -m benchmarks [--write] [module ...]``."""
 
-import importlib
+import argparse
+import multiprocessing
 import os
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
-os.environ.setdefault("OMP_NUM_THREADS", "1")
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+from benchmarks import report
 
-for name in sys.argv[1:]:
-    for figure in importlib.import_module(f"benchmarks.{name}").figures():
-        bound = figure.at_least if figure.at_most is None else figure.at_most
-        status = "" if bound is None else f"{'meets' if figure.met else 'MISSES'} {bound:g}"
-        print(f"{figure.job}: {figure.value:.4g}{figure.unit} {status} {figure.detail}", flush=True)
+MODULES = [
+    *("inference", "fitting", "directed", "decoding", "graphs", "hierarchies", "regression"),
+    *("ranking", "dyadic", "auto", "reading", "scaling", "sweep", "scale_out"),
+]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("modules", nargs="*", help=f"by default all: {', '.join(MODULES)}")
+    parser.add_argument("--write", action="store_true", help="update docs/benchmarks.md")
+    arguments = parser.parse_args()
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    missed = 0
+    for name in arguments.modules or MODULES:
+        # A new process for each, so that none inherits another's memory or threads.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            description, figures = process.submit(report.run, name).result()
+        missed += sum(not figure.met for figure in figures)
+        if arguments.write:
+            report.write(name, description, figures)
+    return f"{missed} figures miss their targets." if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -5,6 +5,7 @@ A module has a generator ``figures()`` of `Figure`. Run it with ``python -m benc
 
 import os
 import time
+import tracemalloc
 from dataclasses import dataclass
 
 # Processor time is steadier on a busy machine; published figures use the wall clock.
@@ -50,3 +51,13 @@ def speedup(job, ours, peer, theirs, at_least=None):
     """The figure for taking `ours` seconds where `peer` takes `theirs`."""
     detail = f"{duration(ours)}; {peer} {duration(theirs)}"
     return Figure(job, theirs / ours, "x", at_least=at_least, detail=detail)
+
+
+def peak_memory(job):
+    """The most bytes that `job` holds at once, in arrays and Python objects, and its result."""
+    tracemalloc.start()
+    try:
+        result = job()
+        return tracemalloc.get_traced_memory()[1], result
+    finally:
+        tracemalloc.stop()
