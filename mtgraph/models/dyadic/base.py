@@ -1,0 +1,240 @@
+"""What the two kernel models share: input, the choice of penalties, and prediction."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from mtgraph.models.base import index_of
+from mtgraph.models.dyadic.search import (
+    Dyads,
+    Error,
+    crop,
+    descend,
+    error_against,
+    held_out_error,
+    subsample,
+)
+from mtgraph.models.dyadic.settings import check_setting
+from mtgraph.models.dyadic.sides import MAX_KERNEL_SIZE, Side, fit_side, rows_by_label
+from mtgraph.models.dyadic.spectral import Problem
+from mtgraph.rows import Array, check_size, dense, map_blocks
+from mtgraph.tables import some
+from mtgraph.targets import read_targets
+from mtgraph.targets.space import as_table
+
+KERNELS = ("auto", "linear", "rbf", "precomputed")
+
+
+class DyadicRidge(RegressorMixin, BaseEstimator):
+    """A model supplies its penalties' meaning, `_gains`, and its leave-out formulas."""
+
+    _closed_forms: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self,
+        alpha: Any = "auto",
+        *,
+        kernel: str = "auto",
+        setting: str = "auto",
+        standardize: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.kernel = kernel
+        self.setting = setting
+        self.standardize = standardize
+        self.random_state = random_state
+
+    def fit(self, X: Any, Y: Any, column_features: Any = None) -> Self:
+        """Learn the cells of `Y` from what is known of their rows and columns.
+
+        Parameters
+        ----------
+        X : (n, d) features, or the (n, n) kernel of the rows
+        Y : (n, m) numbers, NaN where unobserved
+        column_features : (m, e) features, or the (m, m) kernel of the columns
+            A frame is matched to Y's column names by its index. Without it each column is fitted
+            on its own.
+        """
+        if self.kernel not in KERNELS:
+            raise ValueError(f"Unknown kernel {self.kernel!r}. Use one of {some(KERNELS)}.")
+        if hasattr(self, "dual_coef_"):  # so that a fit that fails leaves the model unfitted
+            delattr(self, "dual_coef_")
+        data = self._read(X, Y, column_features)
+        if self.setting != "auto":
+            _check_possible(self.setting, data.sides[1])
+        data, penalties = self._tune(data)
+        self._solve(data, penalties)
+        return self
+
+    def predict(self, X: Any, column_features: Any = None) -> Any:
+        """The cells of the rows `X`, in the training columns or else in new ones.
+
+        Precomputed kernels are new by training: (n_new, n) and (m_new, m).
+        """
+        check_is_fitted(self, "dual_coef_")
+        rows, columns = self.sides_
+        objects, coef = rows.read(X, "X", type(self).__name__), self.training_columns_coef_
+        if column_features is not None:
+            _check_possible("column", columns)
+            new = columns.read(column_features, "column_features", type(self).__name__)
+            check_size((max(rows.size, objects.shape[0]), new.shape[0]))
+            coef = self.dual_coef_ @ columns.similarities(new).T
+        cells = map_blocks(
+            lambda block: rows.similarities(objects[block]) @ coef + self.intercept_,
+            objects.shape[0],
+            256,
+        )
+        if column_features is not None:
+            names = index_of(column_features)
+            return pd.DataFrame(cells, index_of(X), names) if self.targets_.named else cells
+        return (
+            cells[:, 0]
+            if self.targets_.form == "vector"
+            else self.targets_.label(cells, index_of(X))
+        )
+
+    def predict_left_out(
+        self, X: Any, Y: Any, column_features: Any = None, setting: str = "cell"
+    ) -> Any:
+        """(n, m): each cell of a complete `Y`, as a fit without its `setting` would predict it.
+
+        The arguments are those of `fit`. It is a formula, and no refit: the penalties, the kernels
+        and the intercept stay as they are.
+        """
+        check_is_fitted(self, "dual_coef_")
+        twin = type(self)(**self.get_params())
+        data = twin._read(X, Y, column_features)
+        data.sides = [side.with_kernel(self.kernel_) for side in data.sides]
+        _check_possible(setting, data.sides[1])
+        if setting not in self._closed_forms or np.isnan(data.Y).any():
+            raise ValueError(
+                f"{type(self).__name__} has leave-out formulas for {some(self._closed_forms)}, "
+                "on a Y without NaN. Otherwise refit on the folds of mt.DyadicKFold."
+            )
+        problem = data.problem([np.arange(size) for size in data.Y.shape], data.Y)
+        cells = self._leave_out(problem, np.atleast_1d(self.alpha_), setting) + twin.intercept_
+        return twin.targets_.label(cells, index_of(X))
+
+    def score(self, X: Any, y: Any, column_features: Any = None) -> float:
+        """R² over the observed cells of `y`, all taken together."""
+        predicted = as_table(self.predict(X, column_features))
+        space = read_targets(predicted, "gaussian").space
+        truth, guess = space.encode(y), np.asarray(predicted)
+        return float(r2_score(truth[~np.isnan(truth)], guess[~np.isnan(truth)]))
+
+    def _gains(self, problem: Problem, penalties: Array) -> Array:
+        """(r, s): what the model multiplies Y by in the eigenbases."""
+        raise NotImplementedError
+
+    def _leave_out(self, problem: Problem, penalties: Array, setting: str) -> Array:
+        """(n, m): the leave-out predictions, for one of `_closed_forms`."""
+        raise NotImplementedError
+
+    def _typical_penalties(self, row_scale: float, column_scale: float) -> Array:
+        """Penalties in the units of kernels with these diagonals; 0 if columns have none."""
+        raise NotImplementedError
+
+    def _read(self, X: Any, Y: Any, column_features: Any) -> Dyads:
+        targets = read_targets(Y, "gaussian")
+        self.targets_, Y = targets.space, dense(targets.codes)
+        options = {"precomputed": self.kernel == "precomputed", "standardize": self.standardize}
+        rows, row_gram = fit_side(X, len(Y), "X", **options)
+        columns, column_gram = Side("identity", Y.shape[1]), None
+        if column_features is not None:
+            names = self.targets_.names if self.targets_.named else None
+            given = rows_by_label(column_features, names, "column_features")
+            columns, column_gram = fit_side(given, Y.shape[1], "column_features", **options)
+        self.n_features_in_ = rows.size if rows.encoder is None else rows.encoder.columns.count
+        self.intercept_ = 0.0 if rows.encoder is None else float(np.nanmean(Y))
+        return Dyads([rows, columns], [row_gram, column_gram], Y - self.intercept_)
+
+    def _tune(self, data: Dyads) -> tuple[Dyads, Array]:
+        """The data under the best kernel, and the best penalties for it."""
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        objects = subsample(~np.isnan(data.Y), np.random.default_rng(seed))
+        kernels = [self.kernel] if self.kernel != "auto" else ["linear", "rbf"]
+        if any(side.points is not None and side.size > MAX_KERNEL_SIZE for side in data.sides):
+            kernels = kernels[:1]
+        trials = []
+        for kernel in kernels:
+            trial = Dyads([side.with_kernel(kernel) for side in data.sides], data.grams, data.Y)
+            typical = self._typical_penalties(*map(_scale, trial.sides, trial.grams))
+            if isinstance(self.alpha, str) and self.alpha == "auto":
+                # A penalty below a kernel's asymmetry would magnify it in predictions.
+                least = max(1e-6, *(side.asymmetry for side in data.sides))
+                error, penalties = descend(self._validation(trial, objects, seed), typical, least)
+            else:
+                penalties = _checked_penalties(self.alpha, typical)
+                error = self._validation(trial, objects, seed)(penalties) if kernels[1:] else 0.0
+            trials.append((error, trial, penalties))
+        return min(trials, key=lambda trial: trial[0])[1:]
+
+    def _validation(self, data: Dyads, objects: list[Array], seed: int) -> Error:
+        """The error of penalties on some rows and columns: the product over the settings."""
+        settings = [self.setting]
+        if self.setting == "auto" and data.sides[1].kernel == "identity":
+            settings = ["row"]
+        elif self.setting == "auto":  # with gaps each costs refits, so the hardest stands for all
+            settings = ["both"] if np.isnan(data.Y).any() else ["row", "column", "both"]
+        errors = [self._error_in(setting, data, objects, seed) for setting in settings]
+        return lambda penalties: float(np.prod([error(penalties) for error in errors]))
+
+    def _error_in(self, setting: str, data: Dyads, objects: list[Array], seed: int) -> Error:
+        Y = data.Y[np.ix_(*objects)]
+        if not np.isnan(Y).any() and setting in self._closed_forms:
+            problem = data.problem(objects, Y)
+            error = error_against(Y.ravel())
+            return lambda penalties: error(self._leave_out(problem, penalties, setting).ravel())
+        return held_out_error(data, objects, setting, self._gains, seed)
+
+    def _solve(self, data: Dyads, penalties: Array) -> None:
+        every = [np.arange(size) for size in data.Y.shape]
+        known, Y = crop(data.Y, ~np.isnan(data.Y), every)
+        problem = data.problem(known, Y)
+        by_row = problem.rows.vectors @ problem.solve(self._gains(problem, penalties))
+        coef = np.zeros(data.Y.shape)
+        coef[np.ix_(*known)] = by_row @ problem.columns.vectors.T
+        self.sides_, self.kernel_ = tuple(data.sides), data.sides[0].kernel
+        self.alpha_ = tuple(penalties.tolist()) if len(penalties) > 1 else float(penalties[0])
+        self.training_columns_coef_ = map_blocks(
+            lambda block: data.sides[1].gram(data.grams[1], every[1][block], every[1]) @ coef.T,
+            len(every[1]),
+            256,
+        ).T
+        self.dual_coef_ = coef
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "dual_coef_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.allow_nan = self.kernel != "precomputed"
+        tags.target_tags.multi_output = tags.input_tags.sparse = True
+        return tags
+
+
+def _check_possible(setting: str, columns: Side) -> None:
+    if check_setting(setting) in ("column", "both") and columns.kernel == "identity":
+        raise ValueError("To predict new columns, pass column_features= to fit.")
+
+
+def _scale(side: Side, gram: Array | None) -> float:
+    if side.kernel == "identity":
+        return 0.0
+    return 1.0 if gram is None else float(gram.diagonal().mean())
+
+
+def _checked_penalties(alpha: Any, typical: Array) -> Array:
+    values = np.atleast_1d(alpha)
+    is_valid = values.dtype.kind in "iuf" and values.shape in [(1,), typical.shape]
+    if not (is_valid and np.all((values > 0) & (values < np.inf))):
+        pair = ", or one for the rows and one for the columns" * (len(typical) > 1)
+        raise ValueError(f"alpha must be 'auto' or a positive number{pair}, not {alpha!r}.")
+    return np.where(typical > 0, values, 0.0)

@@ -1,0 +1,146 @@
+"""Biases plus low rank by variational Bayes, which learns every penalty along the way.
+
+A cell is ``a + b + u·v`` plus noise. Each row has a Gaussian belief over (a, u) and each column
+over (b, v). The two sides are updated in turn, as in alternating least squares, but each allows
+for the other's uncertainty, so that factors which the data do not support shrink to zero.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+
+from mtgraph.progress import progress
+from mtgraph.rows import Array, Matrix, check_size, row_blocks
+
+MAX_SWEEPS = 60
+TOLERANCE = 5e-3  # of a sweep's change in the predictions, relative to the noise
+FEATURE_DIRECTIONS = 256
+PATTERN_DIRECTIONS = 16
+_FLOOR = 1e-8  # of variances, for values of variance 1
+
+
+class Prior:
+    """A Gaussian over one side's vectors, whose mean is a ridge regression on `features` (n, d)."""
+
+    def __init__(self, features: Array, width: int) -> None:
+        self.U, self.roots, self.Vt = np.linalg.svd(features, full_matrices=False)
+        self.penalty = max(np.sum(self.roots**2) / len(features), _FLOOR)
+        self.precision = np.diag(np.r_[1.0, np.full(width - 1, np.sqrt(width))])
+        self.intercept, self.coef = np.zeros(width), np.zeros((len(self.roots), width))
+
+    def means(self) -> Array:
+        """(n, width)"""
+        return self.intercept + self.U @ (self.roots[:, None] * self.coef)
+
+    def learn(self, means: Array, total_covariance: Array) -> None:
+        """One step towards the regression, covariance and penalty of the greatest evidence."""
+        self.intercept = means.mean(axis=0)
+        gains = self.roots / (self.roots**2 + self.penalty)
+        self.coef = gains[:, None] * (self.U.T @ means)
+        residuals, size = means - self.means(), self.coef.T @ self.coef
+        scatter = total_covariance + residuals.T @ residuals + self.penalty * size
+        self.precision = np.linalg.inv(scatter / len(means) + _FLOOR * np.eye(len(size)))
+        freedom = len(size) * (gains @ self.roots)
+        self.penalty = (freedom + _FLOOR) / (np.sum(self.precision * size) + _FLOOR)
+
+
+class Beliefs:
+    """The `means` (n, w) and second moments (n, w²) of one side's vectors, bias first.
+
+    `sums` and `counts` (n, other side) hold each cell's total and its number of records.
+    """
+
+    def __init__(
+        self, sums: Matrix, counts: Matrix, features: Matrix, factors: Array, seed: int
+    ) -> None:
+        self.sums, self.counts = sums, counts
+        self.means = np.c_[np.zeros(len(factors)), factors]
+        n_objects, width = self.means.shape
+        check_size((n_objects, width, width))
+        self.moments = (self.means[:, :, None] * self.means[:, None]).reshape(n_objects, -1)
+        self.total_covariance = np.zeros((width, width))
+        self._directions = _leading(features, FEATURE_DIRECTIONS, seed)[1]
+        self._centre = (reduced := features @ self._directions).mean(axis=0)
+        self._features = reduced - self._centre
+        self.prior = Prior(np.c_[self._features, _pattern_features(counts, seed)], width)
+
+    def update(self, other: "Beliefs", noise: float) -> float:
+        """Refit this side given the `other`. Return the expected squared error, less Σy²."""
+        width, error = self.means.shape[1], 0.0
+        pull = self.prior.means() @ self.prior.precision
+        design = np.c_[np.ones(len(other.means)), other.means[:, 1:]]
+        self.total_covariance = np.zeros((width, width))
+        for rows in row_blocks(len(self.means), width**2):
+            counts, sums = self.counts[rows], self.sums[rows]
+            gram, totals = (counts @ other.moments).reshape(-1, width, width), counts @ other.means
+            error += gram[:, 0, 0].sum() - 2 * (sums @ other.means[:, 0]).sum()
+            # The other side's bias moves to the target, and a constant takes its place.
+            target = sums @ design - np.c_[totals[:, 0], gram[:, 0, 1:]]
+            gram[:, 0] = gram[:, :, 0] = np.c_[counts.sum(axis=1), totals[:, 1:]]
+            covariance = np.linalg.inv(gram / noise + self.prior.precision)
+            means = np.einsum("nij,nj->ni", covariance, target / noise + pull[rows])
+            moments = covariance + means[:, :, None] * means[:, None]
+            self.means[rows], self.moments[rows] = means, moments.reshape(len(means), -1)
+            self.total_covariance += covariance.sum(axis=0)
+            error += np.vdot(gram, moments) - 2 * np.vdot(target, means)
+        self.prior.learn(self.means, self.total_covariance)
+        return error
+
+    def regression(self) -> tuple[Array, Array]:
+        """Coefficients (d, w) and intercept (w,) for objects known only by their features."""
+        prior = Prior(self._features, self.means.shape[1])
+        for _ in range(20):
+            prior.learn(self.means, self.total_covariance)
+        coef = prior.Vt.T @ prior.coef
+        return self._directions @ coef, prior.intercept - self._centre @ coef
+
+
+def factorise(
+    cells: tuple[Array, Array],
+    values: Array,
+    features: list[Any],
+    rank: int,
+    seed: int,
+    verbose: Any,
+) -> tuple[Beliefs, Beliefs]:
+    """Beliefs about the rows and the columns, each of which has a record among `cells`.
+
+    `values` have mean 0 and variance at most 1.
+    """
+    sums, counts = (sparse.csr_array((data, cells)) for data in (values, np.ones(len(values))))
+    U, V = (u * np.sqrt(len(u) / max(rank, 1) ** 0.5) for u in _leading(sums, rank, seed))
+    left = Beliefs(sums, counts, features[0], U, seed)
+    right = Beliefs(sums.T.tocsr(), counts.T.tocsr(), features[1], V, seed)
+    rng = np.random.default_rng(seed)
+    probes = [rng.integers(size, size=5000) for size in sums.shape]
+    noise, predicted = 0.1, np.zeros(5000)
+    for _ in progress(range(MAX_SWEEPS), "Sweeps", verbose):
+        left.update(right, noise)
+        noise = max((values @ values + right.update(left, noise)) / len(values), _FLOOR)
+        before, predicted = predicted, meet(left.means[probes[0]], right.means[probes[1]])
+        if np.mean((predicted - before) ** 2) < TOLERANCE**2 * noise:
+            break
+    return left, right
+
+
+def meet(left: Array, right: Array) -> Array:
+    """(n,): the cells of pairs of vectors (n, w)."""
+    return left[:, 0] + right[:, 0] + np.einsum("nk,nk->n", left[:, 1:], right[:, 1:])
+
+
+def _pattern_features(counts: Matrix, seed: int) -> Array:
+    """How many cells each object has, and which: what people choose to rate shows their taste."""
+    totals = counts.sum(axis=1)
+    pattern = sparse.diags_array(totals**-0.5) @ counts
+    parts = np.log(totals)[:, None], pattern @ _leading(pattern, PATTERN_DIRECTIONS, seed)[1]
+    return np.hstack([(z - z.mean(axis=0)) / np.sqrt(z.var(axis=0).mean() + _FLOOR) for z in parts])
+
+
+def _leading(matrix: Matrix, count: int, seed: int) -> tuple[Array, Array]:
+    """Up to `count` left and right singular vectors, as columns."""
+    if not (count := min(count, *matrix.shape)):
+        return np.zeros((matrix.shape[0], 0)), np.zeros((matrix.shape[1], 0))
+    U, _, Vt = randomized_svd(matrix, count, random_state=seed)
+    return U, Vt.T

@@ -1,0 +1,135 @@
+"""What the multi-label rankers share."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils import Tags
+
+from mtgraph import losses
+from mtgraph.losses.ranking import pair_weight
+from mtgraph.models.base import Model, index_of
+from mtgraph.models.data import TrainingData
+from mtgraph.models.ranking.linear import fit_logistic, fit_surrogate
+from mtgraph.models.ranking.stumps import boost
+from mtgraph.models.ranking.surrogates import Surrogate
+from mtgraph.rows import Array, computed, dense, linear_scores, map_blocks
+from mtgraph.tables import some
+
+
+class Ranker(Model):
+    """Scores that put a row's true labels before its false ones.
+
+    A model lists its `_surrogates`; None stands for the GLM layer's logistic regression.
+    """
+
+    _binary_only = True
+    _has_distribution = False
+    _is_pairwise: ClassVar[bool]
+    _surrogates: ClassVar[dict[str, Callable[[Array], Surrogate] | None]]
+
+    def __init__(
+        self,
+        surrogate: str = "logistic",
+        *,
+        alpha: Any = "auto",
+        l1_ratio: float = 0.0,
+        n_stumps: Any = None,
+        standardize: bool = True,
+        features: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: Any = None,
+    ) -> None:
+        self.surrogate = surrogate
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.n_stumps = n_stumps
+        self.standardize = standardize
+        self.features = features
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def predict(self, X: Any, loss: Any = None, offset: Any = None) -> Any:
+        """Scores (n, m), higher first. They serve any ranking `loss`, and no other."""
+        features = self._features(X)
+        self._offset(offset, len(features))
+        if loss is not None and not isinstance(
+            losses.get(loss), losses.RankLoss | losses.PrecisionAtK
+        ):
+            raise ValueError(
+                f"{type(self).__name__} only orders labels, so it cannot decide for {loss!r}. "
+                "mt.BinaryRelevance decides for any loss."
+            )
+
+        def on_rows(rows: slice) -> Array:
+            block = computed(features[rows])
+            if not hasattr(self, "stumps_"):
+                return linear_scores(self.coef_.T, self.intercept_, block)
+            return self.stumps_(self.encoder_.standardize(block))
+
+        scores = map_blocks(on_rows, len(features), 256 + self.space_.n_targets, self.n_jobs)
+        return self._in_form_of_y(self.space_.label(scores, index_of(X)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """One minus the normalised rank loss."""
+        scores = self.predict(X, offset=offset)
+        return 1 - losses.RankLoss()(self.space_.encode(y), scores, sample_weight)
+
+    def _fit(self, data: TrainingData) -> None:
+        self._check_parameters()
+        Y, make = dense(data.Y), self._surrogates[self.surrogate]
+        weights = data.weights * pair_weight((Y == 1).sum(axis=1), (Y == Y).sum(axis=1))
+
+        def errors(scores: Array) -> Array:
+            return losses.RankLoss().evaluate(data.space, Y, scores)
+
+        if make is None:
+            fitted = fit_logistic(data, Y, weights, self.alpha, self.l1_ratio, self.n_jobs)
+        elif self.n_stumps is None:
+            fitted = fit_surrogate(
+                data,
+                make(Y),
+                weights,
+                errors,
+                self.alpha,
+                self.l1_ratio,
+                pairwise=self._is_pairwise,
+            )
+        else:
+            self.stumps_ = boost(
+                data,
+                make(Y),
+                weights,
+                errors,
+                self.n_stumps,
+                pairwise=self._is_pairwise,
+                verbose=self.verbose,
+            )
+            self.n_stumps_ = len(self.stumps_.steps)
+            return
+        coef, self.intercept_ = self.encoder_.to_raw(*fitted[:2])
+        self.coef_, self.alpha_ = coef.T, fitted[2]
+
+    def _check_parameters(self) -> None:
+        if self.surrogate not in self._surrogates:
+            raise ValueError(
+                f"surrogate must be one of {some(self._surrogates)}, not {self.surrogate!r}."
+            )
+        if self.n_stumps is None:
+            return
+        if self.n_stumps != "auto" and not (
+            isinstance(self.n_stumps, int | np.integer) and self.n_stumps > 0
+        ):
+            raise ValueError(f"n_stumps must be None, 'auto' or 1 or more, not {self.n_stumps!r}.")
+        if self.surrogate != "exponential":
+            raise ValueError("Boosting over stumps needs surrogate='exponential'.")
+
+    def _has_marginals(self) -> bool:
+        return False
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = None  # a classifier would predict labels
+        return tags

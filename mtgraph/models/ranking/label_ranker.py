@@ -1,0 +1,166 @@
+"""Learn to put labels in order."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.utils import Tags
+
+from mtgraph.distributions.ranking import RankingDistribution
+from mtgraph.losses.kendall import KendallTau, positions_of
+from mtgraph.models.base import Model, index_of
+from mtgraph.models.data import TrainingData
+from mtgraph.models.ranking.linear import fit_logistic, fit_surrogate
+from mtgraph.models.ranking.preferences import (
+    comparisons,
+    count_wins,
+    holds_preferences,
+    read_rankings,
+)
+from mtgraph.models.ranking.surrogates import bradley_terry, plackett_luce
+from mtgraph.rows import Array, Lazy, check_weights, computed, linear_scores, map_blocks
+from mtgraph.targets import Targets
+
+_SMALLEST_CHANCE = 1e-9  # keeps the scores of a certain order finite
+
+
+class LabelRanker(Model):
+    """Predict a ranking of the labels. `Y` and `predict` hold positions, 1 first.
+
+    Only the order of a row's positions counts: they may tie, and NaN leaves a label unranked. A
+    row may instead be a list of preferences ``(winner, loser)``, which need not be consistent.
+    `predict_distribution` gives a `RankingDistribution`.
+
+    Parameters
+    ----------
+    method : "pairwise" or "plackett-luce"
+        One logistic regression for each pair of labels, which then vote; or one score a label,
+        fitted to the likelihood of whole rankings.
+    alpha : "auto" or float
+    l1_ratio : float
+    standardize, features, n_jobs, random_state
+        As in `Model`.
+
+    Attributes
+    ----------
+    coef_, intercept_ : (k, d) and (k,)
+        For each label, or for each pair i < j the log-odds that i comes first.
+    alpha_ : float
+
+    Examples
+    --------
+    >>> X = [[0.0], [1.0], [2.0], [3.0]]
+    >>> Y = [[1, 2, 3], [1, np.nan, 2], [2, 2, 1], [3, 2, 1]]
+    >>> LabelRanker(alpha=0.1).fit(X, Y).predict([[0.0], [3.0]])
+    array([[1, 2, 3],
+           [3, 2, 1]])
+    """
+
+    family = "rank"
+
+    def __init__(
+        self,
+        method: str = "pairwise",
+        *,
+        alpha: Any = "auto",
+        l1_ratio: float = 0.0,
+        standardize: bool = True,
+        features: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.method = method
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.standardize = standardize
+        self.features = features
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def predict(self, X: Any, loss: Any = None, offset: Any = None) -> Any:
+        """Positions (n, m) of the best expected Kendall's tau, or the decision for `loss`."""
+        if loss not in (None, "kendall", KendallTau()):
+            return super().predict(X, loss, offset)
+        features = self._features(X)
+        self._offset(offset, len(features))
+
+        def on_rows(rows: slice) -> Array:
+            scores = linear_scores(self.coef_.T, self.intercept_, computed(features[rows]))
+            # The distribution's scores stand in the order of the votes, which cost less.
+            return positions_of(_votes(scores) if self.method_ == "pairwise" else scores)
+
+        positions = map_blocks(on_rows, len(features), len(self.intercept_), self.n_jobs)
+        return self._in_form_of_y(self.space_.decode(positions, index_of(X)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """Kendall's tau, over the pairs that each row of `y` puts in order."""
+        predicted = self.predict(X, offset=offset)
+        if not holds_preferences(y):
+            values, counts = KendallTau().by_row(self.space_.encode(y), predicted)
+        else:
+            wins, positions = count_wins(y, self.space_).tocoo(), np.asarray(predicted)
+            winners, losers = np.divmod(wins.col, self.space_.n_targets)
+            wrong = positions[wins.row, winners] > positions[wins.row, losers]
+            counts = (totals := wins.sum(axis=1)) > 0
+            values = np.bincount(wins.row, wins.data * wrong, len(totals)) / totals.clip(min=1)
+        weights = counts * check_weights(sample_weight, len(counts))
+        return float(1 - 2 * np.average(values, weights=weights)) if weights.any() else np.nan
+
+    def _read_targets(self, Y: Any, observed: Any, names: Any) -> Targets:
+        return read_rankings(Y, observed, names)
+
+    def _fit(self, data: TrainingData) -> None:
+        m, penalty = data.space.n_targets, (self.alpha, self.l1_ratio)
+        if self.method not in ("pairwise", "plackett-luce"):
+            raise ValueError(f"method must be 'pairwise' or 'plackett-luce', not {self.method!r}.")
+        self.method_ = self.method if m > 1 else "plackett-luce"
+        if self.method_ == "pairwise":
+            shares, counts = comparisons(data.Y, m)
+            fitted = fit_logistic(
+                data, shares, data.weights[:, None] * counts, *penalty, self.n_jobs
+            )
+        else:
+            loss = bradley_terry(data.Y, m) if sparse.issparse(data.Y) else plackett_luce(data.Y)
+            fitted = fit_surrogate(data, loss, data.weights, lambda s: loss(s).loss, *penalty)
+        coef, self.intercept_ = self.encoder_.to_raw(*fitted[:2])
+        self.coef_, self.alpha_ = coef.T, fitted[2]
+
+    def _distribution(self, X: Lazy, offset: Array | None) -> RankingDistribution:
+        scores = Lazy(partial(linear_scores, self.coef_.T, self.intercept_), X)
+        if self.method_ == "pairwise":
+            scores = Lazy(_couple, scores)
+        return RankingDistribution(self.space_, scores)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = tags.regressor_tags = None
+        return tags
+
+
+def _votes(log_odds: Array) -> Array:
+    """(n, m): the expected number of labels that each beats, by the `log_odds` of pairs i < j."""
+    m = int(np.sqrt(2 * log_odds.shape[1])) + 1
+    first, second = np.triu_indices(m, 1)
+    eye = sparse.eye_array(m, format="csr")
+    chances = special.expit(log_odds).clip(_SMALLEST_CHANCE, 1 - _SMALLEST_CHANCE)
+    return chances @ (eye[first] - eye[second]) + np.arange(m)
+
+
+def _couple(log_odds: Array) -> Array:
+    """(n, m): the Plackett-Luce scores under which each label wins as many `_votes`.
+
+    This is the Bradley-Terry fit to a row's pairwise probabilities, by Newton's method.
+    """
+    votes = _votes(log_odds)
+    scores, active, m = np.zeros(votes.shape), np.arange(len(votes)), votes.shape[1]
+    for _ in range(100):
+        chances = special.expit(scores[active, :, None] - scores[active, None])
+        shortfall = votes[active] + 0.5 - chances.sum(axis=2)
+        if not (unsettled := np.abs(shortfall).max(axis=1) > 1e-11).any():
+            break
+        active, chances, shortfall = active[unsettled], chances[unsettled], shortfall[unsettled]
+        bend = chances * (1 - chances)
+        hessian = np.eye(m) * (bend.sum(axis=2)[..., None] + 1e-13) - bend + 1 / m
+        scores[active] += np.linalg.solve(hessian, shortfall[..., None])[..., 0]
+    return scores

@@ -1,0 +1,157 @@
+"""Fit linear scores, by the GLM layer or by its Newton solver on a ranking surrogate."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from mtgraph import glm
+from mtgraph.glm.design import Basis, Columns
+from mtgraph.glm.newton import Shrinkage, minimise
+from mtgraph.models.data import TrainingData
+from mtgraph.models.ranking.surrogates import Surrogate
+from mtgraph.rows import Array, Matrix
+
+N_FOLDS = 5
+MANY_ROWS = 2000  # folds are used until they have held out this many
+MAX_PENALTIES = 18
+MAX_ITER = 200
+
+
+def fit_logistic(
+    data: TrainingData, Y: Array, weights: Array, alpha: Any, l1_ratio: float, n_jobs: int | None
+) -> tuple[Matrix, Array, float]:
+    """Coefficients, intercepts and penalty of a logistic regression for each column of `Y`."""
+    problem = glm.Problem(data.X, Y, "binary", weights=weights)
+    if is_auto(alpha):
+        penalty = glm.choose_penalty(problem, data.held_out(N_FOLDS), l1_ratio, n_jobs=n_jobs)
+    else:
+        penalty = glm.Penalty(alpha, l1_ratio=l1_ratio)
+    fitted = glm.fit(problem, penalty, n_jobs=n_jobs)
+    return fitted.coef, fitted.intercept, float(penalty.alpha)
+
+
+def fit_surrogate(
+    data: TrainingData,
+    surrogate: Surrogate,
+    weights: Array,
+    errors: Callable[[Array], Array],
+    alpha: Any,
+    l1_ratio: float,
+    *,
+    pairwise: bool = True,
+) -> tuple[Matrix, Array, float]:
+    """Coefficients, intercepts and penalty that minimise `surrogate` under row `weights`.
+
+    An automatic penalty has the least held-out `errors`, a function from scores (n, m) to (n,).
+    A `pairwise` surrogate sees only the differences between a row's scores.
+    """
+    glm.Penalty(1.0 if is_auto(alpha) else alpha, l1_ratio=l1_ratio)  # checks both
+    basis = Basis(data.X, float, l1_ratio == 0, weights if weights.any() else None)
+    n_labels = data.space.n_targets
+    family = glm.Family("categorical", n_states=n_labels) if pairwise else glm.Family()
+    objective = _Objective(family, basis.columns, surrogate, weights[:, None])
+    W = np.zeros((basis.columns.size, 1, n_labels))
+    if is_auto(alpha):
+        alpha, W = _search(objective, data, errors, l1_ratio, W)
+    W, converged = minimise(objective, _shrinkage(W, alpha, l1_ratio), W, 1e-9, MAX_ITER)
+    if not converged.all():
+        warnings.warn("The fit did not converge. Raise alpha.", ConvergenceWarning, stacklevel=4)
+    coef = np.zeros((data.X.shape[1], n_labels))
+    intercept, coef[basis.kept] = basis.to_features(W[:, 0])
+    return coef, intercept, float(alpha)
+
+
+def is_auto(alpha: Any) -> bool:
+    if isinstance(alpha, str) and alpha != "auto":
+        raise ValueError(f"alpha must be 'auto' or a number, not {alpha!r}.")
+    return isinstance(alpha, str)
+
+
+def inner_folds(data: TrainingData) -> Array:
+    """(k, n): the share of each row that each fold holds out. Many rows need fewer folds."""
+    folds = data.held_out(N_FOLDS)
+    return folds[: 1 + np.searchsorted(np.cumsum(folds.sum(axis=1)), MANY_ROWS)]
+
+
+@dataclass(frozen=True)
+class _Objective:
+    """A `newton.Objective` of one response, with a score for each label."""
+
+    family: glm.Family
+    columns: Columns
+    surrogate: Surrogate
+    weights: Array
+
+    def at(self, W: Array, caution: float = 0.0) -> "_Expansion":
+        return _Expansion(self, W)
+
+    def take(self, responses: Array) -> "_Objective":
+        return self
+
+
+class _Expansion:
+    def __init__(self, objective: _Objective, W: Array) -> None:
+        self._columns, self._weights = objective.columns, objective.weights
+        self._rows = objective.surrogate(self._columns.forward(W[:, 0]))
+        self.value = self._rows.loss @ self._weights
+
+    def gradient(self) -> Array:
+        return self._columns.backward(self._weights * self._rows.slope)[:, None]
+
+    def hessian_product(self, V: Array) -> Array:
+        assert self._rows.product is not None
+        change = self._rows.product(self._columns.forward(V[:, 0]))
+        return self._columns.backward(self._weights * change)[:, None]
+
+    def moments(self) -> Array:
+        # A hinge has no curvature where it is straight, so the slope lends the guide some.
+        curvature = self._rows.curvature + 0.1 * np.abs(self._rows.slope)
+        return np.array(self._columns.moments(self._weights * curvature))[:, :, None]
+
+
+def _shrinkage(W: Array, alpha: float, l1_ratio: float) -> Shrinkage:
+    on_features = alpha * (np.arange(len(W)) > 0)[:, None, None]
+    # The trace of ridge keeps the intercept of a label that always wins finite.
+    ridge = np.maximum(on_features * (1 - l1_ratio), glm.SEPARATION_ALPHA)
+    return Shrinkage(ridge, on_features * l1_ratio if l1_ratio else None, ridge > 0)
+
+
+def _search(
+    objective: _Objective,
+    data: TrainingData,
+    errors: Callable[[Array], Array],
+    l1_ratio: float,
+    W: Array,
+) -> tuple[float, Array]:
+    """The best penalty and a fit near it, by half decades down until two in a row are worse."""
+    folds = inner_folds(data)
+    trained = [replace(objective, weights=objective.weights * (1 - f[:, None])) for f in folds]
+    fits, path = [W] * len(folds), []
+    largest = _heavy_penalty(objective.at(W), data.X.shape[1], l1_ratio)
+    for alpha in 10 ** ((np.ceil(2 * np.log10(largest)) - np.arange(MAX_PENALTIES)) / 2):
+        shrinkage = _shrinkage(W, alpha, l1_ratio)
+        fits = [
+            minimise(o, shrinkage, fit, 1e-4, 30)[0] for o, fit in zip(trained, fits, strict=True)
+        ]
+        by_fold = [errors(objective.columns.forward(fit[:, 0])) for fit in fits]
+        path.append((np.sum(folds * by_fold * data.weights), alpha, np.mean(fits, axis=0)))
+        best = min(path, key=lambda step: step[0])
+        if all(step[0] > best[0] for step in path[-2:]):
+            break
+    return best[1:]
+
+
+def _heavy_penalty(at_zero: _Expansion, n_features: int, l1_ratio: float) -> float:
+    """A penalty that outweighs the data, whether or not the features are centred."""
+    first, second = at_zero.moments()
+    means = first / np.maximum(first[0], 1e-300)
+    if l1_ratio:
+        gradient = at_zero.gradient()
+        size = np.abs(gradient - means * gradient[0]).max() / l1_ratio
+    else:
+        size = 10 * (second - means * first).mean(axis=2).sum() / n_features
+    return size if size > 1e-12 else 1.0

@@ -1,0 +1,86 @@
+"""Rankings and pairwise preferences as users give them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mtgraph.rows import Array, Matrix, check_size
+from mtgraph.tables import as_pandas, distinct_names, some
+from mtgraph.targets import Targets, TargetSpace, read_targets
+
+_LISTS = list | tuple | np.ndarray
+
+
+def read_rankings(Y: Any, observed: Any, names: Any) -> Targets:
+    """Positions (n, m) with NaN; or, for preferences, sparse wins (n, m²) of label i over j."""
+    if not holds_preferences(Y):
+        return read_targets(Y, "rank", observed, names)
+    if names is None:
+        labels = pd.unique(_listed(Y)[1].ravel()).tolist()
+        if all(isinstance(label, int | np.integer) and label >= 0 for label in labels):
+            check_size((len(Y), max(labels) + 1))
+            labels, named = list(range(max(labels) + 1)), False
+        else:
+            labels, named = sorted(labels, key=str), True
+    else:
+        labels, named = names, True
+    m = len(labels)
+    space = TargetSpace(distinct_names(labels, "target_names"), ("rank",) * m, ((),) * m, named)
+    return Targets(space, count_wins(Y, space))
+
+
+def holds_preferences(Y: Any) -> bool:
+    """Whether each row of `Y` is a list of pairs, and not of positions."""
+    Y = as_pandas(Y)
+    if isinstance(Y, np.ndarray) and Y.dtype != object:
+        return Y.ndim == 3 and Y.size > 0
+    if not isinstance(Y, Sequence | np.ndarray | pd.Series):
+        return False
+    first = next((row for row in Y if isinstance(row, _LISTS) and len(row)), [None])
+    return isinstance(first[0], _LISTS)
+
+
+def count_wins(Y: Any, space: TargetSpace) -> Matrix:
+    """(n, m²): how often each row prefers label i to label j."""
+    rows, pairs = _listed(Y)
+    places = pd.Index(space.names, tupleize_cols=False).get_indexer(
+        pd.Index(pairs.ravel().tolist())
+    )
+    if (places < 0).any():
+        at = places.argmin()
+        raise ValueError(
+            f"Row {rows[at // 2]} names the unknown label {some([pairs.flat[at]])}. "
+            f"The labels are {some(space.names)}."
+        )
+    winners, losers = places.reshape(-1, 2).T
+    if (same := np.flatnonzero(winners == losers)).size:
+        raise ValueError(f"Row {rows[same[0]]} prefers {some(pairs[same[0], :1])} to itself.")
+    m = space.n_targets
+    return sparse.csr_array((np.ones(len(rows)), (rows, winners * m + losers)), (len(Y), m * m))
+
+
+def comparisons(Y: Matrix, n_labels: int) -> tuple[Array, Array | float]:
+    """For each pair i < j: the share (n, pairs) of comparisons that i won, and their number.
+
+    A tie is half a win, and the share is NaN where there was no comparison.
+    """
+    first, second = np.triu_indices(n_labels, 1)
+    check_size((Y.shape[0], len(first)))
+    if not sparse.issparse(Y):
+        return (1 + np.sign(Y[:, second] - Y[:, first])) / 2, 1.0
+    won, lost = (Y[:, i * n_labels + j].toarray() for i, j in [(first, second), (second, first)])
+    return won / np.where(won + lost > 0, won + lost, np.nan), won + lost
+
+
+def _listed(Y: Any) -> tuple[Array, Array]:
+    """The row (k,) of each of the pairs (k, 2). A row that is None has none."""
+    by_row = [row if isinstance(row, _LISTS) else () for row in as_pandas(Y)]
+    rows = np.repeat(np.arange(len(by_row)), list(map(len, by_row)))
+    pairs = [pair for row in by_row for pair in row]
+    for row, pair in zip(rows, pairs, strict=True):
+        if not isinstance(pair, _LISTS) or len(pair) != 2:
+            raise ValueError(f"A preference is a pair (winner, loser), but row {row} has {pair!r}.")
+    return rows, np.array(pairs, dtype=object).reshape(-1, 2)
