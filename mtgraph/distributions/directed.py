@@ -38,7 +38,7 @@ def directed_distribution(
         return IndependentDistribution(factors, base)
     if not (chain and has_edges) and is_narrow(network, inference):
         return TabulatedNetwork(factors, base, "exact" if inference == "exact" else "auto")
-    if linear and linear.is_softmax:
+    if linear and linear.is_softmax and linear.chain.is_moderate:
         p: SequentialDistribution = ChainDistribution(linear, base, inference)
     else:
         kind = SequentialLabels if space.is_discrete else SequentialDistribution

@@ -11,7 +11,8 @@ from mtgraph.distributions.block import remembered
 from mtgraph.distributions.factor import FactorDistribution
 from mtgraph.distributions.laws import Law
 from mtgraph.distributions.noise import Noise
-from mtgraph.distributions.sequential import SequentialDistribution, Walk, uniforms
+from mtgraph.distributions.sequential import SequentialDistribution
+from mtgraph.distributions.sequential_walks import Walk, uniforms
 from mtgraph.inference import FactorGraph
 from mtgraph.rows import Array
 from mtgraph.targets import TargetSpace

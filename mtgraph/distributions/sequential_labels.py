@@ -8,12 +8,8 @@ from mtgraph.distributions.block import Block, best_outcomes, remembered
 from mtgraph.distributions.discrete import DiscreteDistribution, finite_or_zero, log, normalise
 from mtgraph.distributions.noise import Noise
 from mtgraph.distributions.regressions import Regressions
-from mtgraph.distributions.sequential import (
-    SequentialDistribution,
-    Walk,
-    listing_budget,
-    uniforms,
-)
+from mtgraph.distributions.sequential import SequentialDistribution
+from mtgraph.distributions.sequential_walks import Walk, listing_budget, uniforms
 from mtgraph.inference.chain import Search
 from mtgraph.inference.chain_search import TIE
 from mtgraph.rows import Array, Lazy, map_blocks

@@ -11,6 +11,7 @@ from mtgraph.rows import Array
 
 FIRST_NODES = 2048  # most rows are proved within these, and need no beam to start from
 RESCUE_BEAM = 16
+MAX_PULL = 300.0  # odds that the parents move by more could leave the range of a float
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,14 @@ class Chain:
         self.state_places = np.argsort(self.states)
 
     @cached_property
+    def is_moderate(self) -> bool:
+        """Whether `enumerate`, `draw` and `estimate`, which multiply odds, can be trusted."""
+        strongest = np.sort(np.abs(self.effects), axis=0)[-32:]  # no listing frees more parents
+        return bool(strongest.sum(axis=0).max(initial=0) <= MAX_PULL)
+
+    @cached_property
     def factors(self) -> Array:
-        return np.exp(np.clip(self.effects, -200, 200))
+        return np.exp(self.effects)
 
     def log_probs(self, scores: Array, outcomes: Array) -> Array:
         """(n, K): the log-probabilities of `outcomes` (n or 1, K, m), without any tilt."""

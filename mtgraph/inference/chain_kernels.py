@@ -36,7 +36,8 @@ def enumerate_outcomes(
     free = np.empty(len(starts), np.int64)
     for row in range(len(scores)):
         own, tilt, is_listed = scores[row].copy(), tilts[row], listed[row]
-        weights[0], size, n_free, mass, log_scale = 1.0, 1, 0, 1.0, 0.0
+        weights[0], mass, log_scale = 1.0, 1.0, 0.0
+        size, n_free = int(np.int64(1)), 0  # a literal would compile each helper twice
         for target in range(len(starts) - 1):
             first, at = starts[target], starts[target] + target
             n_states = starts[target + 1] - first + 1
@@ -49,7 +50,7 @@ def enumerate_outcomes(
             if tilted_peak == -np.inf or not mass > 0:
                 mass = 0.0
                 break
-            totals[:size] = np.exp(-peak)
+            totals[:size].fill(np.exp(-peak))
             for state in range(1, n_states):
                 column = first + state - 1
                 _spread_odds(starts, factors, column, free[:n_free], is_listed, odds[state])
@@ -202,7 +203,7 @@ def draw_outcomes(
                 )
                 for column in range(first, stop):
                     if left >= 0 and shares[column] > 0:
-                        left, held = left - shares[column], column
+                        left, held = left - shares[column], np.uint64(column)
                 is_steered = target < n_steered[row]
                 for column in range(first, stop):
                     shares[column] = column == held if is_steered else odds[column] / total

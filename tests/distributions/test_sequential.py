@@ -260,6 +260,13 @@ def test_a_gaussian_network_agrees_with_its_weighted_samples():
     assert [exact.is_exact("mean"), sampled.is_exact("mean")] == [True, False]
 
 
+def test_effects_too_large_to_multiply():
+    slopes = [[0, 0, 900], [0, 0, 900], [0, 0, 0]]
+    factors = factors_of(TargetSpace.of_states([2] * 3), [(0, 1), (0, 2), (1, 2)], slopes)
+    p = directed_distribution(factors, lazy([[0, 0, -1800]]), chain=True)
+    np.testing.assert_allclose(p.marginals(), [[0.5, 0.5, 0.125]])
+
+
 def test_an_empty_batch():
     factors = factors_of(numeric_space("poisson", "binary"), [(0, 1)], [[0, 1], [0, 0]])
     p = directed_distribution(factors, lazy(np.zeros((0, 2))))
