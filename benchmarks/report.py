@@ -31,7 +31,8 @@ def row(figure):
     unit = figure.unit if figure.unit in ("", "x", "%") else f" {figure.unit.strip()}"
     bounds = [("≥", figure.at_least), ("≤", figure.at_most)]
     target = ", ".join(f"{sign} {bound:,g}" for sign, bound in bounds if bound is not None)
-    return f"| {figure.job} | {value}{unit} | {target}{'' if figure.met else ' **missed**'} | {figure.detail} |"
+    verdict = "" if figure.met else " **missed**"
+    return f"| {figure.job} | {value}{unit} | {target}{verdict} | {figure.detail} |"
 
 
 def write(name, description, figures):

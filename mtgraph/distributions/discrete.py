@@ -73,9 +73,8 @@ class DiscreteDistribution(Distribution):
         scores = self._log_scores(outcomes)
         if self.tilt is None:
             return scores
-        states = (self.space.starts[:-1] + outcomes).reshape(len(outcomes), -1)
-        tilts = np.take_along_axis(self.tilt, states, axis=1)
-        return scores + tilts.reshape(len(self), *outcomes.shape[1:]).sum(axis=2)
+        states = self.space.starts[:-1] + outcomes
+        return scores + np.take_along_axis(self.tilt[:, None], states, axis=2).sum(axis=2)
 
     def _log_probs(self, outcomes: Array) -> Array:
         return self._tilted_scores(outcomes) - finite_or_zero(self._log_mass())[:, None]
