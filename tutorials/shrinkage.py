@@ -14,7 +14,7 @@ import mtgraph as mt
 rng = np.random.default_rng(0)
 figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.4), layout="constrained")
 
-sizes, new = [25, 100, 400, 1600], rng.uniform(-1, 1, (1000, 2))
+sizes, new = [10, 30, 100, 300], rng.uniform(-1, 1, (1000, 2))
 print("Error of the pooled model over that of separate ones, at", sizes, "rows")
 for a in (1.4, 1.5, 2.0):
     rules, errors = np.array([[1, a], [1, 1]]), np.zeros((2, len(sizes)))
@@ -26,6 +26,7 @@ for a in (1.4, 1.5, 2.0):
                 errors[row, column] += np.mean(predicted != (new @ rules > 0))
     print(f"  a = {a}:", (errors[0] / errors[1]).round(2))
     left.semilogx(sizes, errors[0] / errors[1], marker="o", label=f"a = {a}")
+left.set_xticks(sizes, sizes)
 left.set(title="Pooling wins on few rows", xlabel="rows", ylabel="error, pooled / separate")
 
 distances = [0, 2, 4, 8]

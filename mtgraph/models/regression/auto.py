@@ -14,7 +14,6 @@ from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.gaussian import GaussianDistribution
 from mtgraph.models.base import Model
 from mtgraph.models.data import TrainingData
-from mtgraph.models.joint.estimators import _beside as beside
 from mtgraph.models.regression.base import require_observed
 from mtgraph.models.regression.blending import blend_weights
 from mtgraph.models.regression.canonical import CurdsAndWhey
@@ -28,7 +27,7 @@ from mtgraph.models.regression.residuals import (
 )
 from mtgraph.models.regression.solvers import Linear, ridge_solver
 from mtgraph.progress import progress
-from mtgraph.rows import Array, Lazy, Matrix
+from mtgraph.rows import Array, Lazy, Matrix, beside
 
 MEMBERS = (
     "ridge",
@@ -234,5 +233,5 @@ def _merge_copies(data: TrainingData) -> TrainingData:
     """Each distinct row once, with its total weight, in an order that the input's does not set."""
     if data.groups is not None:
         return data
-    _, first, copy_of = np.unique(data.folds(len(data)), return_index=True, return_inverse=True)
+    _, first, copy_of = np.unique(data.distinct_rows(), return_index=True, return_inverse=True)
     return replace(data[first], weights=np.bincount(copy_of, data.weights))

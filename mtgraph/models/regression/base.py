@@ -93,9 +93,6 @@ class LabelsOrNumbers(Model):
             return set(self.space_.kinds)
         return {"gaussian"} if self.family is None else super()._kinds()
 
-    def _has_marginals(self) -> bool:
-        return (self.family is None and not hasattr(self, "space_")) or super()._has_marginals()
-
 
 def independent_labels(space: TargetSpace, logits: Lazy) -> Distribution:
     """Binary labels that are independent, with the given log-odds (n, m)."""

@@ -17,10 +17,11 @@ from mtgraph.models.regression.residuals import (
     out_of_fold,
     overall_error,
 )
-from mtgraph.models.regression.solvers import Linear, check_penalty, ridge_solver
+from mtgraph.models.regression.solvers import FactorisedRidge, Linear, check_penalty, ridge_solver
 from mtgraph.rows import Array, Matrix
 
-# Shrinking across targets does part of the penalty's work, so "auto" also tries weaker ones.
+# Shrinking across targets does part of the penalty's work, so "auto" also tries weaker ones,
+# where a factorisation makes that cheap.
 ALPHA_FACTORS = (1.0, 0.3, 0.1, 0.01)
 MAX_RANKS_TRIED = 12
 
@@ -103,7 +104,8 @@ class CanonicalShrinkage(LinearRegressor):
 
     def _fit_linear(self, data: TrainingData) -> tuple[Linear, Array]:
         solver = ridge_solver(data, self.n_jobs)
-        factors = ALPHA_FACTORS if check_penalty(self.alpha) is None else (1.0,)
+        is_free = check_penalty(self.alpha) is None and isinstance(solver, FactorisedRidge)
+        factors = ALPHA_FACTORS if is_free else (1.0,)
         alphas = np.outer(factors, solver.penalties(self.alpha, shared=True))
         sizes = [float(solver.degrees_of_freedom(alpha).mean()) for alpha in alphas]
 

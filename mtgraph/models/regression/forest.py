@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 from sklearn.ensemble import ExtraTreesRegressor
 
 from mtgraph.models.data import TrainingData
 from mtgraph.models.regression.residuals import deviations, observed_mean
 from mtgraph.models.trees import Trees
-from mtgraph.rows import Array, Matrix, count_threads
+from mtgraph.rows import Array, Matrix, count_threads, with_int32_indices
 
 MAX_SPLIT_TARGETS = 16
 MAX_SPLIT_FEATURES = 100
@@ -44,9 +43,7 @@ def fit_forest(
         n_jobs=count_threads(n_jobs),
         random_state=data.seed,
     )
-    if sparse.issparse(X):
-        X = sparse.csr_array((X.data, *sparse.safely_cast_index_arrays(X, np.int32)), X.shape)
-    trees = Trees.of(forest.fit(X, _split_targets(data), data.weights))
+    trees = Trees.of(forest.fit(with_int32_indices(X), _split_targets(data), data.weights))
     in_leaf = trees.membership(trees.leaves(data.X, n_jobs)).T
     totals = in_leaf @ data.weights
     return RegressionForest(trees, in_leaf @ (data.weights[:, None] * data.Y) / totals[:, None])

@@ -4,7 +4,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from mtgraph.distributions.base import Distribution
 from mtgraph.glm.cells import Derivatives
@@ -103,16 +102,13 @@ class _Tasks:
 
         self.basis = Basis(data.X, float, True, data.weights)
         X = self.basis.columns.matrix
-        centre = (
-            X.T @ data.weights / data.weights.sum() if sparse.issparse(X) else np.zeros(X.shape[1])
-        )
+        centre = X.T @ data.weights / data.weights.sum()
         cells = Cells(X, rows, 0 * tasks, 1) if merged else Cells(X, rows, tasks, len(self.seen))
         family = "binary" if data.space.is_binary else "gaussian"
         self.problem = PooledProblem(cells, centre[1:], y - self.level, family)
         self.by_fold = [np.zeros(cells.shape) for _ in self.folds]
         # The first guess at both penalties: a few rows' worth of an average feature.
-        spread = cells.sums(self.weights, squared=True)[1:].sum() / self.weights.sum()
-        spread -= centre[1:] @ centre[1:]
+        spread = ((X**2).T @ data.weights / data.weights.sum() - centre**2).sum()
         self.guess = 3 * (spread / max(data.X.shape[1], 1) if spread > 1e-12 else 1.0)
 
     def choose(self, alpha: float | None, pooling: float | None) -> tuple[float, float]:

@@ -171,8 +171,6 @@ class FactorisedRidge(IterativeRidge):
 
 def _leaving_weights(data: TrainingData) -> Array:
     """(n,): copies of a row are left out together, and replicates one unit of weight at a time."""
-    copies = data.folds(len(data))
+    copies = data.distinct_rows()
     weights = np.bincount(copies, data.weights)[copies]
-    if (weights <= 1).all() or np.isin(data.held_out(2), (0, 1)).all():
-        return weights
-    return np.minimum(weights, 1)
+    return np.minimum(weights, 1) if data.has_replicates() else weights

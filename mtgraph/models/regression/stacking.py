@@ -10,7 +10,6 @@ from mtgraph.distributions.gaussian import GaussianDistribution
 from mtgraph.features import Scaling
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.bayes_net import BinaryRelevance
-from mtgraph.models.joint.estimators import _beside as beside
 from mtgraph.models.joint.label_sets import fit_member
 from mtgraph.models.regression.base import LabelsOrNumbers, require_observed
 from mtgraph.models.regression.residuals import (
@@ -20,7 +19,7 @@ from mtgraph.models.regression.residuals import (
     residual_covariance,
     splits,
 )
-from mtgraph.rows import Array, Lazy, Matrix
+from mtgraph.rows import Array, Lazy, Matrix, beside
 from mtgraph.targets import Targets
 
 LABEL_UNIT = 0.25  # of probability: the slope of the logistic function, so about 1 in log-odds
