@@ -1,0 +1,201 @@
+"""A mixture of experts, each with independent targets, under a softmax gate."""
+
+from functools import partial
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import log_softmax, softmax
+
+from mtgraph import glm
+from mtgraph.distributions.base import Distribution
+from mtgraph.distributions.discrete import normalise
+from mtgraph.distributions.factor import FactorDistribution
+from mtgraph.distributions.mixture import mix
+from mtgraph.inference import FactorGraph
+from mtgraph.models.base import Model
+from mtgraph.models.data import TrainingData
+from mtgraph.models.joint.directed_fit import families_of
+from mtgraph.progress import progress
+from mtgraph.rows import Array, Lazy, check_size, dense, linear_scores
+from mtgraph.targets import TargetSpace
+
+N_FOLDS = 5
+N_STARTS = 5
+START_ROUNDS = 30
+NEWTON_STEPS = 2  # an M step need only improve the fit
+TOLERANCE = 1e-3  # of the log-likelihood, relative
+
+
+class BernoulliMixture(Model):
+    """P(y | x) = Σₖ gateₖ(x) Πᵢ Pₖ(yᵢ | x), with linear logits throughout, fitted by EM.
+
+    Marginals, conditioning, counts and the F-measure decision are exact for any number of labels.
+    Missing labels are summed out, and a target may have more than two states.
+
+    Parameters
+    ----------
+    n_components : int
+    alpha : "auto" or float
+        The penalty. ``"auto"`` chooses one for the experts and one for the gate, by held-out
+        likelihood.
+    l1_ratio : float
+        From 0 for ridge to 1 for the lasso.
+    max_iter : int
+        The most rounds of EM.
+
+    The other parameters are those of any `Model`.
+
+    Attributes
+    ----------
+    alpha_, gate_alpha_ : float
+    coef_, intercept_ : (K C, d) and (K C,)
+        In raw units, expert after expert. Each has a row for each column of the marginals.
+    gate_coef_, gate_intercept_ : (K, d) and (K,)
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> import mtgraph as mt
+    >>> X, Y = [[0]] * 400, [[1, 1, 0], [0, 0, 1]] * 200
+    >>> p = mt.BernoulliMixture(2).fit(X, Y).predict_distribution([[0]])
+    >>> p.marginals().round(1), p.condition({0: 1}).marginals().round(1)
+    (array([[0.5, 0.5, 0.5]]), array([[1., 1., 0.]]))
+    """
+
+    def __init__(
+        self,
+        n_components: int = 10,
+        *,
+        alpha: Any = "auto",
+        l1_ratio: float = 0.0,
+        max_iter: int = 20,
+        loss: Any = None,
+        standardize: bool = True,
+        features: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.max_iter = max_iter
+        self.loss = loss
+        self.standardize = standardize
+        self.features = features
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _fit(self, data: TrainingData) -> None:
+        for name in ("n_components", "max_iter"):
+            if not (isinstance(count := getattr(self, name), Integral) and int(count) > 0):
+                raise ValueError(f"{name} must be a positive whole number, not {count!r}.")
+        check_size((len(data), self.n_components, int(data.space.starts[-1])), 16)
+        steps = _Steps(data, self.n_components)
+        shares = steps.first_shares()
+        penalties = [self._penalty(problem, data) for problem in steps.problems(shares)]
+        fits: list[Any] = [None, None]
+        log_likelihoods = [-np.inf]
+        for _ in progress(range(self.max_iter), "EM", self.verbose):
+            fits = [
+                glm.fit(*step, max_iter=NEWTON_STEPS if step[2] else 20, n_jobs=self.n_jobs)
+                for step in zip(steps.problems(shares), penalties, fits, strict=True)
+            ]
+            by_row, shares = steps.posterior(*fits)
+            log_likelihoods.append(data.weights @ by_row)
+            if log_likelihoods[-1] - log_likelihoods[-2] <= TOLERANCE * abs(log_likelihoods[-1]):
+                break
+        experts, gate = (self.encoder_.to_raw(fit.coef, fit.intercept) for fit in fits)
+        self.coef_, self.intercept_ = experts[0].T, experts[1]
+        self.gate_coef_, self.gate_intercept_ = gate[0].T, gate[1]
+        self.alpha_, self.gate_alpha_ = (penalty.alpha for penalty in penalties)
+        self.n_iter_ = len(log_likelihoods) - 1
+
+    def _penalty(self, problem: glm.Problem, data: TrainingData) -> glm.Penalty:
+        if isinstance(self.alpha, str) and self.alpha == "auto":
+            held_out = data.held_out(N_FOLDS)
+            return glm.choose_penalty(problem, held_out, self.l1_ratio, n_jobs=self.n_jobs)
+        if not isinstance(self.alpha, Real):
+            raise ValueError(f"alpha must be 'auto' or a number, not {self.alpha!r}.")
+        # An expert's rows are often separable, so that no unpenalised optimum exists.
+        return glm.Penalty(self.alpha or glm.SEPARATION_ALPHA, l1_ratio=self.l1_ratio)
+
+    def _distribution(self, X: Lazy, offset: Array | None) -> Distribution:
+        space, width = self.space_, len(self.space_.marginal_columns[0])
+        graph = FactorGraph(space.n_states)
+
+        def expert(own: slice) -> Distribution:
+            scores = Lazy(partial(linear_scores, self.coef_[own].T, self.intercept_[own]), X)
+            unary = scores if space.is_binary else Lazy(partial(_by_state, space), scores)
+            return FactorDistribution(space, graph, unary)
+
+        experts = [expert(slice(at, at + width)) for at in range(0, len(self.intercept_), width)]
+        gate = Lazy(partial(linear_scores, self.gate_coef_.T, self.gate_intercept_), X)
+        return mix(experts, Lazy(partial(softmax, axis=1), gate))
+
+
+class _Steps:
+    """The E and M steps. `shares` (n, K) say how much of each row each expert explains."""
+
+    def __init__(self, data: TrainingData, n_components: int) -> None:
+        self.data, self.size, space = data, n_components, data.space
+        self.Y = dense(data.Y)
+        self.holds = self.Y[:, space.target_of_state] == space.code_of_state
+        self.families = families_of(TargetSpace.of_states(space.n_states)) * n_components
+
+    def first_shares(self) -> Array:
+        """The shares in the best of a few mixtures that ignore the features."""
+        data, holds = self.data, sparse.csr_array(self.holds, dtype=np.float64)
+        frequencies = (data.weights @ holds + 0.5) / (data.weights.sum() + 1)
+
+        def run(seed: int) -> tuple[float, Array]:
+            generator = np.random.default_rng([data.seed, seed])
+            counts, sizes = (
+                frequencies * generator.exponential(size=(self.size, len(frequencies))),
+                np.ones(self.size),
+            )
+            for _ in range(START_ROUNDS):
+                log_tables = _log_normalised(data.space, np.log(counts))
+                by_row, shares = normalise(holds @ log_tables.T + np.log(sizes / sizes.sum()))
+                weighted = shares.T * data.weights
+                counts, sizes = weighted @ holds + frequencies, weighted.sum(axis=1) + 1
+            return round(data.weights @ by_row, 6), shares
+
+        return max(map(run, range(N_STARTS)), key=lambda start: start[0])[1]
+
+    def problems(self, shares: Array) -> tuple[glm.Problem, glm.Problem]:
+        """The regressions of all experts, and of the gate."""
+        data = self.data
+        # Each expert also sees one row's worth of all the data, which keeps its logits finite.
+        shares = shares + 1 / (data.weights.sum() + 1)
+        shares /= shares.sum(axis=1, keepdims=True)
+        weights = np.repeat(shares * data.weights[:, None], data.space.n_targets, axis=1)
+        gate = glm.Family("categorical", n_states=self.size)
+        return (
+            glm.Problem(data.X, np.tile(self.Y, self.size), self.families, weights=weights),
+            glm.Problem(data.X, shares[:, None], [gate], weights=data.weights),
+        )
+
+    def posterior(self, experts: glm.Coefficients, gate: glm.Coefficients) -> tuple[Array, Array]:
+        """Each row's log-likelihood, and its shares."""
+        X, space = self.data.X, self.data.space
+        scores = _by_state(space, experts.scores(X).reshape(len(self.Y), self.size, -1))
+        by_expert = np.einsum("nks,ns->nk", _log_normalised(space, scores), self.holds)
+        return normalise(by_expert + log_softmax(gate.scores(X), axis=1))
+
+
+def _by_state(space: TargetSpace, scores: Array) -> Array:
+    """Scores (..., C) for the columns of the marginals as scores (..., S) for all states."""
+    targets, codes = space.marginal_columns
+    states = np.zeros((*scores.shape[:-1], space.starts[-1]))
+    states[..., space.starts[targets] + codes] = scores
+    return states
+
+
+def _log_normalised(space: TargetSpace, scores: Array) -> Array:
+    """The log-softmax of `scores` (..., S) within each target."""
+    totals = np.logaddexp.reduceat(scores, space.starts[:-1], axis=-1)
+    return scores - totals[..., space.target_of_state]

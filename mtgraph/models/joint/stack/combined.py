@@ -1,0 +1,104 @@
+"""Members, calibration, dependence and ranker as one distribution."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mtgraph.distributions.base import Distribution
+from mtgraph.distributions.mixture import DiscreteMixture, mix
+from mtgraph.distributions.non_empty import exclude_empty
+from mtgraph.distributions.table import TableDistribution
+from mtgraph.models.joint.stack.calibration import Calibration, fit_calibration
+from mtgraph.models.joint.stack.dependence import MatchedGates, ResidualChain, fit_dependence
+from mtgraph.models.joint.stack.ranker import Ranker, fit_ranker
+from mtgraph.models.joint.stack.task import Scores, Task
+from mtgraph.rows import Array, Lazy, Rows
+from mtgraph.targets import Targets, TargetSpace
+
+MAX_UNLISTED_SHARE = 0.98  # beyond it, the list is not worth its cost
+
+
+@dataclass(frozen=True, eq=False)
+class Combination:
+    """From the members' scores to P(Y | x).
+
+    Attributes
+    ----------
+    sets : (K, m)
+        Without a `ranker`, there are none.
+    lists_empty_set : bool
+        Whether the empty set, which no training row shows, gets mass only from the ranker.
+    log_loss, unlisted_share : float
+        On held-out rows: the mean joint log-loss, and the mean weight of `dependence`.
+    """
+
+    space: TargetSpace
+    calibration: Calibration
+    dependence: ResidualChain | MatchedGates
+    ranker: Ranker | None
+    sets: Array
+    lists_empty_set: bool
+    log_loss: float
+    unlisted_share: float
+
+    def parameters(self, scores: Sequence[Scores]) -> Array:
+        """(n, M), or (n, M + K + 1): the scores of `dependence`, and then the ranker's shares."""
+        logits = self.calibration([member.labels for member in scores])
+        shares = [self.ranker(logits, _set_scores(scores))] if self.ranker else []
+        return np.hstack([self.dependence.scores(logits), *shares])
+
+    def distribution(self, parameters: Array) -> Distribution:
+        scores, shares = np.hsplit(parameters, [len(self.calibration.prior)])
+        rest = self.dependence.distribution(np.ascontiguousarray(scores))
+        if not self.ranker:
+            return rest
+        shares = np.maximum(shares, 1e-100)
+        listed = shares[:, :-1].sum(axis=1, keepdims=True)
+        table = TableDistribution.of_codes(self.space, self.sets, shares[:, :-1] / listed)
+        rest = exclude_empty(rest) if self.lists_empty_set else rest
+        return mix([table, rest], np.hstack([listed, shares[:, -1:]]))
+
+
+def fit_combination(task: Task, scores: Sequence[Scores], n_jobs: int | None) -> Combination:
+    """Learn it from the members' held-out `scores`."""
+    space, weights = task.data.space, task.data.weights[: task.n_judged]
+    calibration, logits = fit_calibration(task, [member.labels for member in scores])
+    dependence, log_probs = fit_dependence(task, logits, n_jobs)
+    parts, log_loss = (space, calibration, dependence), -np.average(log_probs, weights=weights)
+    if len(task.sets):
+        never_empty = not (task.set_of_row == len(task.sets) - 1).any()
+        if never_empty:
+            empty = dependence.distribution(dependence.scores(logits)).log_prob(
+                Targets(space, task.sets[-1:] * 1.0)
+            )
+            log_probs = log_probs - np.log(-np.expm1(np.minimum(empty, -1e-9)))
+        ranker, (mixed, _, share) = fit_ranker(task, logits, _set_scores(scores), log_probs)
+        if share < MAX_UNLISTED_SHARE:
+            return Combination(*parts, ranker, task.sets, never_empty, float(mixed), float(share))
+    return Combination(*parts, None, task.sets[:0], False, float(log_loss), 1.0)
+
+
+def _set_scores(scores: Sequence[Scores]) -> list[Array]:
+    return [member.sets for member in scores if member.sets.shape[1]]
+
+
+class CombinedDistribution(DiscreteMixture):
+    """Its parts share their `parameters`, so it builds them only once it has a block of those."""
+
+    _row_fields = ("parameters",)  # type: ignore[assignment]
+
+    def __init__(self, combination: Combination, parameters: Lazy) -> None:
+        Distribution.__init__(self, combination.space, len(parameters))
+        self.combination = combination
+        self.parameters: Any = parameters
+
+    @property
+    def _cells(self) -> int:
+        return 4 * int(self.space.starts[-1]) + len(self.combination.sets)
+
+    def _block(self, rows: Rows) -> Any:
+        block = super()._block(rows)
+        built = self.combination.distribution(block.parameters)._block(slice(None))
+        return built._with(tilt=block.tilt, seed=self.seed)
