@@ -23,7 +23,8 @@ def dependence(
     """Each pair's correlation, beside the correlation that remains once x is accounted for.
 
     Only the second kind is a reason for an edge. It is the correlation of the held-out residuals of
-    one GLM a target, so an effect of x that a GLM cannot fit also shows up in it.
+    one GLM a target, so an effect of x that a GLM cannot fit also shows up in it. For counts and
+    Gamma targets both are rank correlations, which a few large values cannot dominate.
 
     Parameters
     ----------

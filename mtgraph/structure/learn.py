@@ -6,7 +6,7 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri, pdtrc
 
 from mtgraph.graphs import edge_columns
 from mtgraph.rows import Array
@@ -113,9 +113,14 @@ class _Learner:
                     best, best_fit, best_width = edges, fit, width
                 elif width > best_width:
                     break
-            if not best_width:
+            if not best_width and not self._has_many_weak_pairs(n_pairs):
                 break
         return best
+
+    def _has_many_weak_pairs(self, n_pairs: float) -> bool:
+        """Whether more pairs look dependent than chance allows, though none need be sure."""
+        count = (np.triu(self.whole.strengths, 1) > LOOSER_STRENGTHS[0]).sum()
+        return bool(pdtrc(count - 1, n_pairs * 2 * ndtr(-LOOSER_STRENGTHS[0])) < FALSE_ALARMS / 10)
 
     @cached_property
     def _by_fold(self) -> list[Search]:

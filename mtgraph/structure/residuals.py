@@ -88,19 +88,34 @@ class Regressions:
             scores[:] = 0
             for fitted, held in zip(self.by_fold, self.held_out, strict=True):
                 scores[held > 0] += held[held > 0, None] * self._scores(fitted, held > 0)
-        means, spreads = np.empty_like(scores), np.ones_like(scores)
-        for family, _, columns in self._by_family():
-            if family.name == "categorical":
-                means[:, columns] = np.exp(family.log_probabilities(scores[:, columns]))
-            else:
-                means[:, columns[:, 0]] = family.mean(scores[:, columns])
-            if not family.n_states:
-                spreads[:, columns[:, 0]] = np.sqrt(family.variance(scores[:, columns]))
+        means, values = np.zeros_like(scores), np.zeros_like(scores)
+        for family, targets, columns in self._by_family():
+            own, flat = scores[:, columns], columns.ravel()
+            if family.name in ("negbin", "gamma"):
+                values[:, flat] = self._rank_residuals(family, targets, flat, own)
+                continue
+            found = np.exp(family.log_probabilities(own)) if family.width > 1 else family.mean(own)
+            means[:, flat] = found.reshape(len(own), -1)
+            values[:, flat] = self.values[:, flat] - means[:, flat]
         counted = self.observed * self._varies()
-        values = counted * (self.values - means) / spreads
-        typical = self._average(values**2)
-        variances = counted * np.where(self.is_state, means * (1 - means), typical)
-        return Residuals(values, variances, self.observed)
+        variances = np.where(self.is_state, means * (1 - means), self._average(values**2))
+        return Residuals(counted * values, counted * variances, self.observed)
+
+    def _rank_residuals(
+        self, family: glm.Family, targets: Array, columns: Array, scores: Array
+    ) -> Array:
+        """P(less than y) - P(more than y), which a long tail cannot dominate.
+
+        If the family is wrong, its mean drifts with the score. That trend is taken out.
+        """
+        y, dispersion = self.values[:, columns], self.whole.dispersion[targets].clip(1e-8)
+        below = y - 1 if family.name == "negbin" else y
+        values = family.cdf(y, scores, dispersion) + family.cdf(below, scores, dispersion) - 1
+        basis = (scores - scores.mean(axis=0)).clip(-8, 8) ** np.arange(3)
+        weighted = basis * (self.weights[:, None] * self.observed[:, columns])[..., None]
+        inverse = np.linalg.pinv(np.einsum("ntp,ntq->tpq", weighted, basis), 1e-10)
+        trend = np.einsum("tpq,tq->tp", inverse, np.einsum("ntq,nt->tq", weighted, values))
+        return values - np.einsum("ntp,tp->nt", basis, trend)
 
     def parent_columns(self) -> Array:
         """(n, K): the targets as inputs. Numbers are tamed and scaled, and a gap is the mean."""
@@ -166,10 +181,14 @@ class Regressions:
 
 
 def column_families(space: TargetSpace) -> list[glm.Family]:
-    """For each target, a family with one score for each of its marginal columns."""
+    """For each target, a family with one score for each of its marginal columns.
+
+    Counts may be overdispersed, which a Poisson fit would take for dependence.
+    """
+    numeric = np.where(space.is_count, "negbin", space.kinds)
+    names = np.select([space.n_states == 2, space.n_states > 0], ["binary", "categorical"], numeric)
     return [
-        glm.Family(kind if not size else "binary" if size == 2 else "categorical", n_states=size)
-        for kind, size in zip(space.kinds, space.n_states.tolist(), strict=True)
+        glm.Family(name, n_states=n) for name, n in zip(names.tolist(), space.n_states, strict=True)
     ]
 
 

@@ -55,7 +55,7 @@ class Search:
         self.freedom = np.maximum(space.n_states - 1, 1)
         share = (self.freedom / np.diff(self.starts))[self.owners]
         self.information = _ratio((scale * counts) ** 2, noise) * np.outer(share, share)
-        self.forbidden = forbidden
+        self.forbidden, self.strengths = forbidden, self._pair_strengths()
         self.tree = self._spanning_tree(required)
         self.order = _order(
             np.vstack([self.tree, required]), required if directed else None, len(forbidden)
@@ -104,13 +104,15 @@ class Search:
                 explained = np.vstack([explained, loadings / np.sqrt(loadings[column])])
         return explained
 
-    def _spanning_tree(self, required: Array) -> Array:
+    def _pair_strengths(self) -> Array:
         chi2 = self.correlation**2 * self.information
         for axis in (0, 1):
             chi2 = np.add.reduceat(chi2, self.starts[:-1], axis=axis)
         # Rounding must not choose between equal edges.
-        strengths = _strength(chi2, np.outer(self.freedom, self.freedom)).round(6)
-        costs = np.where(self.forbidden, 0, strengths.max() + 2 - strengths)
+        return _strength(chi2, np.outer(self.freedom, self.freedom)).round(6)
+
+    def _spanning_tree(self, required: Array) -> Array:
+        costs = np.where(self.forbidden, 0, self.strengths.max() + 2 - self.strengths)
         costs[required.min(axis=1), required.max(axis=1)] = 1
         tree = csgraph.minimum_spanning_tree(sparse.csr_array(np.triu(costs, 1))).tocoo()
         return np.column_stack(tree.coords)[np.argsort(tree.data, kind="stable")].astype(np.int64)

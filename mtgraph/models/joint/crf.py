@@ -8,7 +8,11 @@ from mtgraph import glm
 from mtgraph.inference import engine_for
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.explain import Explained, Node, Terms
-from mtgraph.models.joint.undirected.base import UndirectedModel, independent_problem
+from mtgraph.models.joint.undirected.base import (
+    UndirectedModel,
+    feature_spread,
+    independent_problem,
+)
 from mtgraph.models.joint.undirected.crf_fitting import Trainer
 from mtgraph.models.joint.undirected.layout import PairLayout, row_cost
 from mtgraph.models.joint.undirected.likelihood import Likelihood, Objective, PseudoLikelihood
@@ -18,6 +22,7 @@ from mtgraph.structure.residuals import column_families
 
 N_FOLDS = 3
 MANY_ROWS = 3000  # from here on, one fold is enough to choose the edges' penalty
+LEAST_ALPHA = 1e-5  # of the features' spread: separable data would drive it to 0, ever more slowly
 # The true likelihood is affordable if one row, or all of them, take up to this many clique entries.
 ROW_COST, PASS_COST = 2**16, 2**28
 
@@ -116,21 +121,24 @@ class CRF(UndirectedModel, Explained):
             held_out = data.held_out(N_FOLDS)
             penalty = glm.choose_penalty(problem, held_out, self.l1_ratio, n_jobs=self.n_jobs)
         alphas = np.full(3, float(penalty.alpha))
-        if not layout.n_pairs and self.margin is None:
+        if layout.n_pairs or self.margin is not None:
+            alphas = self._fit_jointly(data, objective, alphas)
+        else:
             fitted = glm.fit(problem, penalty, n_jobs=self.n_jobs)
             self._store(data, fitted.intercept, fitted.coef, np.empty(0))
-        else:
-            gentle = glm.Penalty(penalty.alpha or 1.0, l1_ratio=self.l1_ratio)
-            start = glm.fit(problem, gentle, n_jobs=self.n_jobs)
-            trainer = Trainer(
-                data, objective, start, self.edge_features, self.l1_ratio, self.n_jobs
-            )
-            if self._tunes and layout.n_pairs:
-                alphas = trainer.choose(
-                    alphas[0], held_out[: 1 if len(data) >= MANY_ROWS else None]
-                )
-            self._store(data, *trainer.fit(alphas, self.verbose))
         self.alpha_, self.edge_alpha_, self.edge_feature_alpha_ = alphas.tolist()
+
+    def _fit_jointly(self, data: TrainingData, objective: Objective, alphas: Array) -> Array:
+        """Start from independent GLMs at `alphas`, and return the penalties that were used."""
+        least = LEAST_ALPHA * feature_spread(data) ** (1 - self.l1_ratio / 2)
+        gentle = glm.Penalty(max(alphas[0] or 1.0, least), l1_ratio=self.l1_ratio)
+        start = glm.fit(independent_problem(data), gentle, n_jobs=self.n_jobs)
+        trainer = Trainer(data, objective, start, self.edge_features, self.l1_ratio, self.n_jobs)
+        if self._tunes and objective.layout.n_pairs:
+            held_out = data.held_out(N_FOLDS)[: 1 if len(data) >= MANY_ROWS else None]
+            alphas = trainer.choose(gentle.alpha, least, held_out)
+        self._store(data, *trainer.fit(alphas, self.verbose))
+        return alphas
 
     def _objective(self, layout: PairLayout, n_rows: int) -> Objective:
         margin = None if self.margin is None else margin_loss(self.margin, layout.space)

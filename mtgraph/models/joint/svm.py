@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from mtgraph import glm, losses
@@ -14,7 +13,11 @@ from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.factor import FactorDistribution
 from mtgraph.inference import engine_for
 from mtgraph.models.data import TrainingData
-from mtgraph.models.joint.undirected.base import UndirectedModel, independent_problem
+from mtgraph.models.joint.undirected.base import (
+    UndirectedModel,
+    feature_spread,
+    independent_problem,
+)
 from mtgraph.models.joint.undirected.frank_wolfe import DualSolver
 from mtgraph.models.joint.undirected.layout import PairLayout, row_cost
 from mtgraph.models.joint.undirected.margins import Adversary, margin_loss
@@ -60,8 +63,8 @@ class StructuredSVM(UndirectedModel):
     gap_is_certified_ : bool
         Whether inference proved every row's worst rival. Otherwise the true gap may be larger.
     non_empty_ : bool
-        Whether `predict` rules out the empty label set. It does under Fβ and Jaccard loss if no
-        training row is empty, because that prediction would then lose all.
+        Whether the empty label set is ruled out, as a rival and as a prediction. It is under Fβ and
+        Jaccard loss if no training row is empty, because it could then only lose.
 
     `UndirectedModel` describes the other attributes.
 
@@ -126,12 +129,11 @@ class StructuredSVM(UndirectedModel):
         if self.submodular:
             data.space.require(data.space.n_states == 2, "submodular=True", "binary")
         engine = engine_for(layout.graph, self._inference(layout))
-        adversary = Adversary(layout, engine, margin_loss(self.loss, data.space))
-        data, held_out = _without_copies(data)
-        truth = _filled(data, layout)
-        judges_sets = isinstance(adversary.loss, losses.FBeta | losses.Jaccard)
+        loss, (data, held_out) = margin_loss(self.loss, data.space), _without_copies(data)
+        judges_sets = isinstance(loss, losses.FBeta | losses.Jaccard)
         self.non_empty_ = judges_sets and bool((data.Y == 1).any(axis=1).all())
-        solver = partial(self._solver, adversary, data, truth)
+        adversary = Adversary(layout, engine, loss, self.non_empty_)
+        solver = partial(self._solver, adversary, data, _filled(data, layout))
         self.alpha_ = self._choose(solver, data, held_out) if self._tunes else float(self.alpha)
 
         final = solver(data.weights)
@@ -163,8 +165,8 @@ class StructuredSVM(UndirectedModel):
         return DualSolver(adversary, *examples, self.submodular, data.seed, self.n_jobs)
 
     def _choose(self, solver: Any, data: TrainingData, held_out: Array) -> float:
-        """Weaken the penalty until the held-out loss has been worse than its best twice running."""
-        alphas = _strongest_penalty(data) * 10 ** (-np.arange(N_PENALTIES) / 2)
+        """Weaken the penalty until the held-out loss is worse than its best, clearly or thrice."""
+        alphas = feature_spread(data) * 10 ** (1 - np.arange(N_PENALTIES) / 2)
         if len(held_out) < 2:
             return float(alphas[N_PENALTIES // 2])
         held_out = held_out[: 1 if len(data) >= MANY_ROWS else None]
@@ -173,7 +175,10 @@ class StructuredSVM(UndirectedModel):
             for each in solvers:
                 each.solve(alpha, TRIAL_TOLERANCE, range(TRIAL_ROUNDS))
             errors.append(round(sum(map(partial(self._error, data), solvers, held_out)), 8))
-            if min(errors[-2:]) > min(errors) or not errors[-1]:
+            # A sum of losses between 0 and 1 has a standard error of about its root, at most.
+            last, best = errors[-1], min(errors)
+            is_done = last >= best + np.sqrt(best) or min(errors[-3:]) > best
+            if is_done and len(errors) > 3:  # the strongest penalties all predict much the same
                 break
         return float(alphas[np.argmin(errors)])
 
@@ -214,11 +219,3 @@ def _filled(data: TrainingData, layout: PairLayout) -> Array:
         alone = PairLayout(data.space, layout.edges[:0])
         guesses = engine_for(alone.graph).mode(alone.unary(scores), np.empty(0))[0]
     return np.where(gaps, guesses, data.Y).astype(np.intp)
-
-
-def _strongest_penalty(data: TrainingData) -> float:
-    """A few times the average feature's sum of squares about its mean."""
-    X, weights = data.X, data.weights
-    squares = (X.power(2) if sparse.issparse(X) else X**2).T @ weights
-    spread = (squares - (X.T @ weights) ** 2 / weights.sum()).mean() if X.shape[1] else 0.0
-    return float(f"{10 * spread:.6g}") if spread > 1e-9 * squares.sum() else 1.0

@@ -146,6 +146,12 @@ def test_edge_features_find_a_coupling_that_changes_sign():
     assert p.condition({0: 1}).marginals()[:, 1] == pytest.approx([0, 1], abs=0.05)
 
 
+@pytest.mark.filterwarnings("error")
+def test_separable_data_converges():
+    X, Y = mt.datasets.synthetic("xor", 400)
+    assert mt.CRF(edge_features=True).fit(X, Y).score(X, Y) > 0.98
+
+
 def test_pseudo_likelihood_with_gaps_comes_near_the_exact_fit():
     X, Y, edges = planted_tree(5, 1500)
     Y = np.where(np.random.default_rng(1).random(Y.shape) < 0.3, np.nan, Y)

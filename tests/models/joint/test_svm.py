@@ -28,6 +28,7 @@ def quadratic_program(X, Y, edges, loss, alpha, submodular):
     cases = [(x, y, h) for x, y in zip(X, Y, strict=True) for h in OUTCOMES]
     leads = np.array([statistics(x, y) - statistics(x, h) for x, y, h in cases])
     margins = [scale * loss([y], [h]) for _, y, h in cases]
+    assert not Y.any(axis=1).all()  # so the empty set is a rival
     A, size = np.c_[leads, np.eye(len(X)).repeat(8, axis=0)], leads.shape[1]
     ridge = alpha * np.r_[[INTERCEPT_SHARE] * 3, np.ones(size - 3), np.zeros(len(X))]
     slack, lowest = np.arange(len(ridge)) >= size, np.full(len(ridge), -np.inf)
@@ -73,9 +74,11 @@ def test_the_adversary_finds_the_worst_outcome_around_gaps(loss, edges):
         total = (scores * H).sum(axis=1) + H[:, layout.left] * H[:, layout.right] @ J + costs
         return np.where((np.isnan(Y) & (truth != H)).any(axis=1), -np.inf, total)
 
-    found, _ = Adversary(layout, engine_for(layout.graph), loss)(scores, J, Y, truth)
-    best = np.max([value(np.tile(h, (200, 1))) for h in OUTCOMES], axis=0)
-    assert value(found) == pytest.approx(best)
+    for non_empty in {False, isinstance(loss, mt.losses.FBeta | mt.losses.Jaccard)}:
+        adversary = Adversary(layout, engine_for(layout.graph), loss, non_empty)
+        best = np.max([value(np.tile(h, (200, 1))) for h in OUTCOMES[int(non_empty) :]], axis=0)
+        found = value(adversary(scores, J, Y, truth)[0])
+        assert found[best > -np.inf] == pytest.approx(best[best > -np.inf])
 
 
 def test_without_edges_it_is_one_linear_svm_a_label_on_the_observed_cells():

@@ -7,6 +7,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from mtgraph import glm
@@ -120,6 +121,15 @@ def independent_problem(data: TrainingData) -> glm.Problem:
     return glm.Problem(
         data.X, data.Y, column_families(data.space), names=data.space.names, **options
     )
+
+
+def feature_spread(data: TrainingData) -> float:
+    """The average feature's sum of squares about its mean: the scale that penalties act on."""
+    X, weights = data.X, data.weights
+    squares = (X.power(2) if sparse.issparse(X) else X**2).T @ weights
+    spread = (squares - (X.T @ weights) ** 2 / weights.sum()).sum()
+    # Rounded, so that sparse and dense features agree.
+    return float(f"{spread / X.shape[1]:.6g}") if spread > 1e-9 * squares.sum() else 1.0
 
 
 @lru_cache(maxsize=16)

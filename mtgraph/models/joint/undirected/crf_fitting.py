@@ -1,9 +1,11 @@
 """Fit a CRF: its start, its penalties, and gaps on a wide graph."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit
 
 from mtgraph import glm
@@ -20,9 +22,10 @@ from mtgraph.rows import Array, check_size, dense, map_blocks
 from mtgraph.tables import some
 from mtgraph.targets import evidence_from_codes
 
-MAX_STEPS = 2000
+MAX_STEPS, MAX_TRIAL_STEPS = 2000, 60
 SMALL_WORK = 100_000  # rows times parameters, below which full precision is as good as free
-TOLERANCE, FULL_PRECISION, TRIAL_TOLERANCE = 1e-7, 1e-15, 1e-4
+TOLERANCE, FULL_PRECISION = 1e-7, 1e-15
+TRIAL_TOLERANCE, FULL_TRIAL_PRECISION = 1e-4, 1e-10  # for fits that only choose a penalty or a draw
 CHUNK_CELLS = 2**22
 LEAST_EDGE_ALPHA = 0.03  # labels that never meet would drive it to 0, for next to no gain
 EM_ROUNDS, EM_AVERAGED = 8, 4
@@ -60,6 +63,7 @@ class Trainer:
         self.edge_centre = (data.weights @ self.rows.X / data.weights.sum())[1 : self.shapes[1][0]]
         is_small = len(data) * len(self.start) < SMALL_WORK
         self.tolerance = FULL_PRECISION if is_small else TOLERANCE
+        self.trial_tolerance = FULL_TRIAL_PRECISION if is_small else TRIAL_TOLERANCE
         self.curvature = self._curvature(independent.scores(data.X, offset=data.offset))
         self.needs_draws = self.is_pseudo and np.isnan(self.rows.Y).any()
         if self.needs_draws:
@@ -76,29 +80,29 @@ class Trainer:
         W, J = self._uncentred(found)
         return *self._of_features(W), *(self._of_features(J) if len(J) > 1 else (J[0], None))
 
-    def choose(self, alpha: float, held_out: Array) -> Array:
-        """The penalties with the best held-out loss, given the best `alpha` without edges."""
-        alphas = np.array([alpha, 1.0 if self.is_pseudo else 0.3, 10 * alpha])
-        if (held_out[0] < 1).any():
-            return self.descend(alphas, [1, 2, 0] if self.shapes[1][0] > 1 else [1], held_out)
-        return alphas
+    def choose(self, alpha: float, least: float, held_out: Array) -> Array:
+        """The penalties with the best held-out loss, given the best `alpha` without edges.
 
-    def descend(self, alphas: Array, axes: list[int], held_out: Array) -> Array:
+        Those on features are no lower than `least`.
+        """
+        alphas = np.array([alpha, 1.0 if self.is_pseudo else 0.3, 10 * alpha])
+        if held_out[0].min() == 1:  # a single distinct row
+            return alphas
         folds = [(self._share(1 - held), self._share(held)) for held in held_out]
         found = [self.start] * len(folds)
 
         def penalties(position: Array) -> Array:
-            return np.maximum(10 ** position[:, 0], [0, LEAST_EDGE_ALPHA, 0])
+            return np.maximum(10 ** position[:, 0], [least, LEAST_EDGE_ALPHA, least])
 
         def held_out_loss(position: Array) -> Array:
             total, alphas = 0.0, penalties(position)
             for fold, (training, held) in enumerate(folds):
-                found[fold] = self._solve(training, alphas, found[fold], TRIAL_TOLERANCE)
+                found[fold] = self._solve(training, alphas, found[fold], self.trial_tolerance)
                 total += self._loss(found[fold], self._chunks(held), np.zeros(1))[0]
             return np.array([total])
 
         position = np.log10(alphas)[:, None]
-        for axis in axes:
+        for axis in [1, 2, 0] if self.shapes[1][0] > 1 else [1]:
             position[axis] = descend(held_out_loss, position, axis)
         self.start = found[0]
         return penalties(position)
@@ -112,6 +116,8 @@ class Trainer:
         is_free = np.ones(len(start))
         self._split(is_free)[1][:] = varies[self.layout.left] & varies[self.layout.right]
         ridge, lasso = (self._spread(alphas * r) for r in (1 - self.l1_ratios, self.l1_ratios))
+        if sparse.issparse(rows.X) and tolerance >= TOLERANCE:
+            rows = replace(rows, X=rows.X.astype(np.float32))
         chunks, ridges = self._chunks(rows), self._split(np.where(is_free, ridge, np.inf))
 
         def loss(parameters: Array) -> tuple[float, Array]:
@@ -121,9 +127,10 @@ class Trainer:
         def precondition(gradient: Array) -> Array:
             return _joined(*self.curvature.solve(*self._split(gradient), *ridges))
 
-        steps = progress(iter(range(MAX_STEPS)), "CRF", verbose)
+        is_trial = tolerance == self.trial_tolerance
+        steps = progress(iter(range(MAX_TRIAL_STEPS if is_trial else MAX_STEPS)), "CRF", verbose)
         found, done = minimise(loss, start * is_free, ridge, lasso, precondition, tolerance, steps)
-        if not done and alphas[0] > glm.SEPARATION_ALPHA and tolerance < TRIAL_TOLERANCE:
+        if not (done or is_trial) and alphas[0] > glm.SEPARATION_ALPHA:
             warnings.warn(
                 "The CRF did not converge. Scale the features or raise alpha.", stacklevel=5
             )
@@ -147,7 +154,7 @@ class Trainer:
         held = self._solve(self.rows, tiny, self.start, FULL_PRECISION, verbose)
         free = self._solve(self.rows, tiny / 1e4, held, FULL_PRECISION, verbose)
         scores, couplings = self.objective.scores(
-            *self._uncentred(free - held), self.rows._replace(offset=None)
+            *self._uncentred(free - held), replace(self.rows, offset=None)
         )
         pairs = (np.abs(np.atleast_2d(couplings)) > 0.5).any(axis=0)
         moved = (np.abs(scores) > 0.5).any(axis=0) | ~self._smoothing(self.rows, 1)[1]
@@ -156,8 +163,8 @@ class Trainer:
             return free
         names = some(self.layout.space.names[j] for j in np.unique(self.layout.owners[moved]))
         warnings.warn(
-            f"Target {names} is perfectly separated, so there is no maximum-likelihood fit; the CRF "
-            f"was fitted with alpha={glm.SEPARATION_ALPHA:g}. Use alpha='auto' for useful estimates.",
+            f"Target {names} is perfectly separated, so there is no maximum-likelihood fit; the "
+            f"CRF was fitted with alpha={glm.SEPARATION_ALPHA:g}. Use alpha='auto' instead.",
             stacklevel=5,
         )
         return held
@@ -167,7 +174,10 @@ class Trainer:
         fits = [self.start]
         for _ in progress(range(EM_ROUNDS), "CRF", verbose):
             self._fill_gaps(fits[-1])
-            fits = [*fits[1 - EM_AVERAGED :], self._solve(self.rows, alphas, fits[-1], 1e-5)]
+            fits = [
+                *fits[1 - EM_AVERAGED :],
+                self._solve(self.rows, alphas, fits[-1], self.trial_tolerance),
+            ]
         return np.mean(fits, axis=0)
 
     def _fill_gaps(self, parameters: Array) -> None:
@@ -183,7 +193,7 @@ class Trainer:
             return engine.sample(unary, layout.tables(couplings), uniforms[part])[:, 0]
 
         filled[gaps] = map_blocks(draw, len(gaps), engine.cells_per_row, self.n_jobs)
-        self.rows = self.rows._replace(filled=filled)
+        self.rows = replace(self.rows, filled=filled)
 
     def _smoothing(self, rows: Examples, pseudo_count: float) -> tuple[Array, Array]:
         """(K,) each: what gives unseen states `pseudo_count` rows, as in a GLM; and what varies."""
@@ -211,7 +221,7 @@ class Trainer:
         return intercept, coef
 
     def _share(self, shares: Array) -> Examples:
-        return self.rows._replace(weights=self.rows.weights * shares).take(shares > 0)
+        return replace(self.rows, weights=self.rows.weights * shares).take(shares > 0)
 
     def _chunks(self, rows: Examples) -> list[Examples]:
         """Pieces whose scores fit in memory with ease."""

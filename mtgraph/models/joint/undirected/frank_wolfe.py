@@ -13,13 +13,13 @@ from scipy.sparse import csgraph
 
 from mtgraph import losses
 from mtgraph.inference.couplings import sum_into
-from mtgraph.jit import kernel
+from mtgraph.models.joint.undirected.frank_wolfe_kernels import admit, sweep
 from mtgraph.models.joint.undirected.margins import Adversary, hamming_costs
 from mtgraph.rows import Array, Matrix, check_size, map_blocks
 
 INTERCEPT_SHARE = 1e-3  # of alpha. With no penalty at all, no dual point would bound the optimum.
-_MAX_PASSES = 30
-_STEPS_PER_VISIT = 3
+_MAX_PASSES = 10
+_DAMPING = 0.5  # whole steps make the intercepts swing while the caches are thin
 
 
 class Outcome(NamedTuple):
@@ -50,11 +50,18 @@ class DualSolver:
     ) -> None:
         self.adversary, self.layout, self.n_jobs = adversary, adversary.layout, n_jobs
         self.X, self.Y, self.truth, self.weights = X, Y, truth, weights
-        self.rng, layout, rows = np.random.default_rng(seed), self.layout, sparse.csr_array(X)
-        self.rows = rows.indptr.astype(np.int64), rows.indices.astype(np.uint32), rows.data
-        self.norms = rows.power(2).sum(axis=1)
+        self.rng, layout = np.random.default_rng(seed), self.layout
+        # The kernel's loops run along the rows of `stored`, which is (K, d) if X is dense.
+        if sparse.issparse(X):
+            self.rows = X.indptr.astype(np.int64), X.indices.astype(np.uint32), X.data
+            self.coef = self.stored = np.zeros((X.shape[1], layout.n_columns))
+        else:
+            self.rows = np.arange(len(X) + 1) * X.shape[1], np.empty(0, np.uint32), X.ravel()
+            self.stored = np.zeros((layout.n_columns, X.shape[1]))
+            self.coef = self.stored.T
+        self.norms = (X * X).sum(axis=1)
         # The intercepts move like the coefficients of a feature with this square.
-        typical = 1 + weights @ self.norms / weights.sum() / 4
+        typical = 1 + weights @ self.norms / weights.sum() / 30
         self.intercept_rate = min(typical, 0.5 / INTERCEPT_SHARE)
 
         self.block_of_target = np.zeros(layout.space.n_targets, np.intp)
@@ -68,7 +75,6 @@ class DualSolver:
         self.cache = self._statistics(truth)[:, None]  # the first slot always holds the truth
         self.duals = np.tile(weights[:, None, None], (1, len(self.starts) - 1, 1))
         self.costs = np.zeros_like(self.duals)
-        self.coef = np.zeros((X.shape[1], layout.n_columns))
         self.shared = np.zeros(len(self.order))  # the intercepts, then couplings before any floor
         self.pull = np.zeros(layout.n_columns)  # of the duals on the intercepts
         self.alpha = 1.0
@@ -83,15 +89,17 @@ class DualSolver:
 
     def solve(self, alpha: float, tolerance: float, rounds: Iterable[int]) -> Outcome:
         """Work until the duality gap is `tolerance` of the objective, or the `rounds` run out."""
-        self.coef *= self.alpha / alpha
+        self.stored *= self.alpha / alpha
         self.shared[self.layout.n_columns :] *= self.alpha / alpha
         self.alpha, bound = alpha, 0.0
         objective, proved = self._separate()
         for _ in rounds:
             if objective - bound <= tolerance * objective:
                 break
+            active = np.arange(len(self.Y))
             for _ in range(_MAX_PASSES):
-                left = self._sweep()
+                gaps = self._sweep(active := self.rng.permutation(active))
+                active, left = active[gaps > 1e-9], gaps.sum()
                 bound = max(bound, self._dual_value())
                 if left < 0.2 * (objective - bound):
                     break
@@ -114,31 +122,30 @@ class DualSolver:
         if (self.duals[..., 1:] > 0).all(axis=2).any():
             self._grow()
         state = self.cache, self.costs, self.duals, self.order, self.starts
-        hinges = _admit(found, costs, scores, couplings, *state)
+        hinges = admit(found, costs, scores, couplings, *state)
         intercepts = INTERCEPT_SHARE * self.intercept @ self.intercept
         return self.weights @ hinges + self.alpha / 2 * (self._norm() + intercepts), proved.all()
 
-    def _sweep(self) -> float:
-        """One pass over the rows. Return the gaps that it met within the caches."""
-        left = _sweep(
-            self.rng.permutation(len(self.Y)),
+    def _sweep(self, rows: Array) -> Array:
+        """One pass over `rows`. Return the gap that it met within the cache of each."""
+        gaps = sweep(
+            rows,
             *self.rows,
             (self.norms + self.intercept_rate) / self.alpha,
             *(self.cache, self.costs, self.duals, self.order, self.starts, self.floors),
-            *(self.coef, self.shared, self.pull, self.alpha, self.intercept_rate),
+            *(self.stored, self.shared, self.pull, self.alpha, self.intercept_rate),
         )
         # The method of multipliers: it frees the intercepts from the penalty that the steps imply.
-        self.intercept[:] += self.intercept_rate * (
-            self.pull / self.alpha - INTERCEPT_SHARE * self.intercept
-        )
-        return left
+        unmet = self.pull / self.alpha - INTERCEPT_SHARE * self.intercept
+        self.intercept[:] += _DAMPING * self.intercept_rate * unmet
+        return gaps
 
     def _dual_value(self) -> float:
         intercepts = self.pull @ self.pull / INTERCEPT_SHARE / self.alpha
         return float(np.vdot(self.duals, self.costs) - (self.alpha * self._norm() + intercepts) / 2)
 
     def _norm(self) -> float:
-        return float(np.vdot(self.coef, self.coef) + self.couplings @ self.couplings)
+        return float(np.vdot(self.stored, self.stored) + self.couplings @ self.couplings)
 
     def _statistics(self, codes: Array) -> Array:
         z = self.layout.indicators(codes).astype(np.int8)
@@ -160,124 +167,3 @@ class DualSolver:
         self.duals, self.costs = (
             np.pad(part, [(0, 0), (0, 0), (0, more)]) for part in (self.duals, self.costs)
         )
-
-
-@kernel
-def _value(statistics: Array, weights: Array, start: int, stop: int) -> float:
-    total = 0.0
-    for place in range(np.uint64(start), np.uint64(stop)):
-        total += statistics[place] * weights[place]
-    return total
-
-
-@kernel
-def _admit(
-    found: Array,
-    found_costs: Array,
-    scores: Array,
-    couplings: Array,
-    cache: Array,
-    costs: Array,
-    duals: Array,
-    order: Array,
-    starts: Array,
-) -> Array:
-    """Each block that beats its cache takes the worst unused slot. Return each row's hinge loss."""
-    n_columns, hinges, weights = scores.shape[1], np.zeros(len(found)), np.empty(len(order))
-    for row in range(len(found)):
-        for place, source in enumerate(order):
-            is_column = source < n_columns
-            weights[place] = scores[row, source] if is_column else couplings[source - n_columns]
-        for block in range(len(starts) - 1):
-            start, stop = starts[block], starts[block + 1]
-            best = true = _value(cache[row, 0], weights, start, stop)
-            spare, lowest = 0, np.inf
-            for slot in range(1, cache.shape[1]):
-                value = costs[row, block, slot] + _value(cache[row, slot], weights, start, stop)
-                best = max(best, value)
-                value = value if costs[row, block, slot] else -np.inf
-                if duals[row, block, slot] == 0 and value < lowest:
-                    spare, lowest = slot, value
-            value = found_costs[row, block] + _value(found[row], weights, start, stop)
-            if value > best + 1e-9:
-                best, costs[row, block, spare] = value, found_costs[row, block]
-                for place in range(start, stop):
-                    cache[row, spare, place] = found[row, place]
-            hinges[row] += best - true
-    return hinges
-
-
-@kernel
-def _sweep(
-    rows: Array,
-    row_starts: Array,
-    features: Array,
-    values: Array,
-    rates: Array,
-    cache: Array,
-    costs: Array,
-    duals: Array,
-    order: Array,
-    starts: Array,
-    floors: Array,
-    coef: Array,
-    shared: Array,
-    pull: Array,
-    alpha: float,
-    intercept_rate: float,
-) -> float:
-    """In each block, move dual weight from the least violating outcome to the most violating."""
-    n_columns, total_gap = len(pull), 0.0
-    scores, moved, weights = np.empty(n_columns), np.empty(n_columns), np.empty(len(order))
-    for row in rows:
-        for column in range(n_columns):
-            scores[column], moved[column] = shared[column], 0.0
-        for entry in range(row_starts[row], row_starts[row + 1]):
-            x, feature = values[entry], features[entry]
-            for column in range(n_columns):
-                scores[column] += x * coef[feature, column]
-        for place, source in enumerate(order):
-            is_column = source < n_columns
-            weights[place] = scores[source] if is_column else max(shared[source], floors[place])
-        has_moved = False
-        for block in range(len(starts) - 1):
-            start, stop = starts[block], starts[block + 1]
-            for visit in range(_STEPS_PER_VISIT):
-                up, down, highest, lowest, mass, mean = 0, 0, -np.inf, np.inf, 0.0, 0.0
-                for slot in range(cache.shape[1]):
-                    value = costs[row, block, slot] + _value(cache[row, slot], weights, start, stop)
-                    dual = duals[row, block, slot]
-                    mass, mean = mass + dual, mean + dual * value
-                    if value > highest + 1e-10:
-                        up, highest = slot, value
-                    if dual > 0 and value < lowest - 1e-10:
-                        down, lowest = slot, value
-                if visit == 0:
-                    total_gap += mass * highest - mean
-                if highest - lowest < 1e-9:
-                    break
-                curvature = 1e-300
-                for place in range(start, stop):
-                    if cache[row, up, place] != cache[row, down, place]:
-                        curvature += rates[row] if order[place] < n_columns else 1 / alpha
-                step = min(duals[row, block, down], (highest - lowest) / curvature)
-                duals[row, block, down] -= step
-                duals[row, block, up] += step
-                has_moved = True
-                for place in range(start, stop):
-                    change, source = cache[row, down, place] - cache[row, up, place], order[place]
-                    if change and source < n_columns:
-                        moved[source] += step * change
-                        weights[place] += step * change * rates[row]
-                    elif change:
-                        shared[source] += step * change / alpha
-                        weights[place] = max(shared[source], floors[place])
-        if has_moved:
-            for column in range(n_columns):
-                pull[column] += moved[column]
-                shared[column] += moved[column] * intercept_rate / alpha
-            for entry in range(row_starts[row], row_starts[row + 1]):
-                x, feature = values[entry] / alpha, features[entry]
-                for column in range(n_columns):
-                    coef[feature, column] += x * moved[column]
-    return total_gap

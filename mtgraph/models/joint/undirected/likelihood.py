@@ -1,6 +1,8 @@
 """What a CRF minimises. Values and gradients add over blocks of rows, wherever those are."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ from scipy import sparse
 
 from mtgraph import losses
 from mtgraph.distributions.discrete import normalise
+from mtgraph.glm.design import Columns
 from mtgraph.inference import Engine
 from mtgraph.inference.couplings import sum_into
 from mtgraph.models.joint.undirected.layout import PairLayout
@@ -16,7 +19,8 @@ from mtgraph.rows import Array, Matrix, Rows, map_threads, row_blocks
 from mtgraph.targets import evidence_from_codes
 
 
-class Examples(NamedTuple):
+@dataclass(frozen=True)
+class Examples:
     """Some training rows.
 
     Attributes
@@ -36,7 +40,13 @@ class Examples(NamedTuple):
     filled: Array | None = None
 
     def take(self, rows: Rows) -> "Examples":
-        return Examples._make(None if part is None else part[rows] for part in self)
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{name: v[rows] for name, v in parts.items() if v is not None})
+
+    @cached_property
+    def columns(self) -> Columns:
+        """X, ready for products in its own precision."""
+        return Columns(self.X, self.X.dtype)
 
 
 class Terms(NamedTuple):
@@ -62,7 +72,7 @@ class Objective(ABC):
         """The loss of `rows` and its gradients for W and J. `smoothing` (K,) is added to each z."""
         layout, is_shared = self.layout, len(J) == 1
         scores, couplings = self.scores(W, J, rows)
-        targets = rows._replace(X=None)
+        targets = replace(rows, X=None)
 
         def on_block(part: slice) -> Terms:
             own = couplings if is_shared else couplings[part]
@@ -74,15 +84,18 @@ class Objective(ABC):
         if smoothing.any():
             extra = rows.weights[:, None] * smoothing * ~np.isnan(rows.Y)[:, layout.owners]
             value, slopes = value - np.vdot(extra, scores), slopes - extra
-        for_J = sum(by_couplings)[None] if is_shared else rows.X.T @ np.vstack(by_couplings)
-        return Terms(value, rows.X.T @ slopes, for_J)
+        backward = rows.columns.backward
+        for_J = sum(by_couplings)[None] if is_shared else backward(np.vstack(by_couplings))
+        return Terms(value, backward(slopes), for_J)
 
     def scores(self, W: Array, J: Array, rows: Examples) -> tuple[Array, Array]:
         """The scores (n, K), and the couplings (P,) or (n, P)."""
-        scores = rows.X @ W
+        scores = rows.columns.forward(W).astype(np.float64, copy=False)
         if rows.offset is not None:
             scores += rows.offset[:, self.layout.owners]
-        return scores, J[0] if len(J) == 1 else rows.X @ J
+        return scores, J[0] if len(J) == 1 else rows.columns.forward(J).astype(
+            np.float64, copy=False
+        )
 
     @abstractmethod
     def _terms(self, scores: Array, couplings: Array, rows: Examples) -> Terms:
@@ -147,7 +160,7 @@ class Likelihood(Objective):
     def _subset_margin(
         self, scores: Array, couplings: Array, Y: Array, weights: Array
     ) -> tuple[float, Array]:
-        """A margin of 1 turns -log p into ``log(e / p - e + 1)``, which only reweights its gradient.
+        """A margin of 1 turns -log p into ``log(e / p - e + 1)``, which reweights its gradient.
 
         Return what the reweighted -log p lacks of that value, and the new weights.
         """

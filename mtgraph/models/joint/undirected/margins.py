@@ -71,10 +71,13 @@ class Adversary:
 
     It is called with `scores` (n, K), `couplings` (P,), `Y` and `truth`, which is Y with its gaps
     filled. Gaps keep those states. It returns codes (n, m), and whether each is proved the best.
+    With `non_empty`, which is for Fβ and Jaccard loss, the empty label set is no outcome.
     """
 
-    def __init__(self, layout: PairLayout, engine: Engine, loss: losses.Loss) -> None:
-        self.layout, self.engine, self.loss = layout, engine, loss
+    def __init__(
+        self, layout: PairLayout, engine: Engine, loss: losses.Loss, non_empty: bool = False
+    ) -> None:
+        self.layout, self.engine, self.loss, self.non_empty = layout, engine, loss, non_empty
         self.cells_per_row = engine.cells_per_row
         is_wide = layout.space.n_outcomes > MAX_ENUMERATED
         self._search: Callable[..., tuple[Array, Array]]
@@ -127,6 +130,8 @@ class Adversary:
         layout, outcomes = self.layout, self._enumeration.outcomes
         scores = np.nan_to_num(unary[:, layout.states], neginf=0)
         totals = self._enumeration.augmented(scores, tables[layout.entries], Y)
+        if self.non_empty:
+            totals[:, 0] = -np.inf
         if (forbidden := np.isinf(unary)).any():
             states = np.eye(unary.shape[1])[outcomes + layout.space.starts[:-1]].sum(axis=1)
             totals[forbidden @ states.T > 0] = -np.inf
@@ -137,7 +142,7 @@ class Adversary:
         assert isinstance(self.loss, losses.FBeta)
         (n, m), beta2 = Y.shape, self.loss.beta**2
         (true_ranks, true_gains), (false_ranks, false_gains) = (
-            _prefixes(np.where(Y == state, unary[:, 1::2], -np.inf)) for state in (1, 0)
+            _prefixes(np.where(np.equal(Y, state), unary[:, 1::2], -np.inf)) for state in (1, 0)
         )
         n_true = (Y == 1).sum(axis=1, keepdims=True)
         best, counts = np.full(n, -np.inf), np.zeros((2, n), np.intp)
@@ -145,6 +150,8 @@ class Adversary:
             total = beta2 * n_true + hits + np.arange(m + 1)
             f = np.where(total > 0, (1 + beta2) * hits / np.maximum(total, 1e-300), 1)
             values = true_gains[:, [hits]] + false_gains - f
+            if self.non_empty and not hits:
+                values[~(np.isnan(Y) * truth).any(axis=1), 0] = -np.inf
             better = values.max(axis=1) > best
             best[better] = values[better].max(axis=1)
             counts[0, better], counts[1, better] = hits, values[better].argmax(axis=1)
@@ -165,6 +172,7 @@ class Adversary:
             slopes = (1 + beta2) / total * (hits / total - true) * seen
             H = self.engine.mode(unary + self.layout.unary(slopes), tables)[0]
             values = graph.score(unary, tables, H) + self.loss.evaluate(space, Y, H)
+            values[self.non_empty & ~H.any(axis=1)] = -np.inf
             best[values > best_value] = H[values > best_value]
             best_value = np.maximum(best_value, values)
         return best, np.zeros(len(Y), bool)

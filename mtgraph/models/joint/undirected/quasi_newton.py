@@ -9,7 +9,8 @@ from mtgraph.rows import Array
 
 MEMORY = 12
 _SUFFICIENT_DECREASE = 1e-4
-_MAX_BACKTRACKS = 30
+_MAX_BACKTRACKS = 20
+_NEAR_ENOUGH = 1e-6
 
 
 def minimise(
@@ -51,15 +52,15 @@ def minimise(
             new_value, new_gradient = evaluate(trial)
             if new_value <= value + _SUFFICIENT_DECREASE * min(slope @ (trial - x), 0):
                 break
-        else:  # only rounding is left, unless the direction is at fault
-            return x, bool(promise <= 1e-8 * (abs(value) + 1))
+        else:
+            break  # only rounding is left
         step, change = trial - x, new_gradient - gradient
         if has_lasso:
             change[(lasso > 0) & (step == 0)] = 0
         if step @ change > 0:
             history.append((step, change))
         x, value, gradient = trial, new_value, new_gradient
-    return x, False
+    return x, bool(promise <= _NEAR_ENOUGH * (abs(value) + 1))
 
 
 def _steepest(x: Array, gradient: Array, lasso: Array) -> Array:
