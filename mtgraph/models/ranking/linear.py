@@ -108,9 +108,7 @@ class _Expansion:
         return self._columns.backward(self._weights * change)[:, None]
 
     def moments(self) -> Array:
-        # A hinge has no curvature where it is straight, so the slope lends the guide some.
-        curvature = self._rows.curvature + 0.1 * np.abs(self._rows.slope)
-        return np.array(self._columns.moments(self._weights * curvature))[:, :, None]
+        return np.array(self._columns.moments(self._weights * self._rows.curvature))[:, :, None]
 
 
 def _shrinkage(W: Array, alpha: float, l1_ratio: float) -> Shrinkage:

@@ -15,7 +15,7 @@ class PairwiseRanker(Ranker):
     Parameters
     ----------
     surrogate : "logistic", "exponential" or "hinge"
-        The hinge's corner is rounded between the margins 0.9 and 1.1.
+        The hinge's corner is rounded between the margins 0.5 and 1.5.
     alpha, l1_ratio, n_stumps, standardize, features, n_jobs, random_state, verbose
         As in `WeightedBinaryRelevance`. With stumps this is AdaBoost.MR.
 

@@ -20,11 +20,8 @@ def read_rankings(Y: Any, observed: Any, names: Any) -> Targets:
         return read_targets(Y, "rank", observed, names)
     if names is None:
         labels = pd.unique(_listed(Y)[1].ravel()).tolist()
-        if all(isinstance(label, int | np.integer) and label >= 0 for label in labels):
-            check_size((len(Y), max(labels) + 1))
-            labels, named = list(range(max(labels) + 1)), False
-        else:
-            labels, named = sorted(labels, key=str), True
+        labels.sort(key=lambda label: (isinstance(label, str), label))
+        named = labels != list(range(len(labels)))
     else:
         labels, named = names, True
     m = len(labels)

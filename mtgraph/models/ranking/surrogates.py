@@ -17,7 +17,8 @@ from mtgraph.rows import Array, Matrix, map_blocks
 
 Surrogate: TypeAlias = Callable[[Array], Derivatives]
 
-HINGE_ROUNDING = 0.2  # the width of the parabola that takes the place of the hinge's corner
+HINGE_ROUNDING = 1.0  # the width of the parabola that takes the place of the hinge's corner
+HINGE_CAUTION = 0.3
 _MAX_SCORE = 300.0  # keeps a product of two exponentials finite
 
 
@@ -66,12 +67,14 @@ def pair_logistic(Y: Array, *, hinge: bool = False) -> Surrogate:
     def derivatives(scores: Array) -> Derivatives:
         values = (scores if hinge else _odds(scores)).take(order)
         loss, slope, curvature = by_block(_pair_terms, values)
-        return Derivatives(
+        exact = Derivatives(
             loss,
             slope.take(back),
             curvature.take(back),
             lambda V: by_block(_pair_products, values, V.take(order)).take(back),
         )
+        # Where a hinge is straight, a Newton step would have no bound.
+        return exact.stiffened(HINGE_CAUTION) if hinge else exact
 
     return derivatives
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, sparse
+from scipy import optimize, sparse, special
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
@@ -42,15 +42,15 @@ def test_weighted_logistic_is_weighted_logistic_regression():
 
 
 @pytest.mark.parametrize(
-    ("model", "phi", "slack"),
+    ("model", "phi"),
     [
-        (mt.WeightedBinaryRelevance("exponential"), None, 1e-6),
-        (mt.PairwiseRanker(), lambda margin: np.logaddexp(0, -margin), 1e-6),
-        (mt.PairwiseRanker("exponential"), lambda margin: np.exp(-margin), 1e-6),
-        (mt.PairwiseRanker("hinge"), lambda margin: np.maximum(1 - margin, 0), 0.02),
+        (mt.WeightedBinaryRelevance("exponential"), None),
+        (mt.PairwiseRanker(), lambda margin: np.logaddexp(0, -margin)),
+        (mt.PairwiseRanker("exponential"), lambda margin: np.exp(-margin)),
+        (mt.PairwiseRanker("hinge"), lambda margin: special.huber(1, np.maximum(1.5 - margin, 0))),
     ],
 )
-def test_the_fit_minimises_the_stated_objective(model, phi, slack):
+def test_the_fit_minimises_the_stated_objective(model, phi):
     X, Y = simulate(gaps=0.1)
 
     def objective(parameters):
@@ -65,7 +65,7 @@ def test_the_fit_minimises_the_stated_objective(model, phi, slack):
 
     model.set_params(alpha=1.0, standardize=False).fit(X, Y)
     best = optimize.minimize(objective, np.zeros(16)).fun
-    assert objective(np.r_[[model.intercept_], model.coef_.T]) == pytest.approx(best, rel=slack)
+    assert objective(np.r_[[model.intercept_], model.coef_.T]) == pytest.approx(best)
 
 
 def test_the_first_stump_is_the_best_by_brute_force():
