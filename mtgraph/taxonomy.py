@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from mtgraph.rows import Array, check_size
 from mtgraph.tables import as_pandas
+from mtgraph.targets.taxonomy import in_every_row, indicator, without
 
 
 def from_paths(
@@ -50,7 +51,7 @@ def from_paths(
     lineages = [_lineage(str(path), sep) for path in distinct]
     graph = _graph(lineages) if graph is None else graph
     column = {node: position for position, node in enumerate(graph)}
-    chosen = _marks(listed.index.to_numpy(), codes, (len(rows), len(distinct)))
+    chosen = indicator(np.column_stack([listed.index, codes]), (len(rows), len(distinct)))
     Y = (chosen @ _members(lineages, column)).sign()
     if partial:
         # A path that leaves the graph is known to take none of the children that the graph has.
@@ -90,11 +91,7 @@ def _members(groups: list[Any], column: dict[Any, int]) -> csr_array:
     pairs = [
         (at, column[node]) for at, nodes in enumerate(groups) for node in nodes if node in column
     ]
-    return _marks(*np.array(pairs, np.int64).reshape(-1, 2).T, (len(groups), len(column)))
-
-
-def _marks(rows: Array, columns: Array, shape: tuple[int, int]) -> csr_array:
-    return csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape)
+    return indicator(pairs, (len(groups), len(column)))
 
 
 def _unlabelled(
@@ -102,6 +99,6 @@ def _unlabelled(
 ) -> csr_array:
     """The cells below each path's end, unless another path goes on from it, and blank rows."""
     below = _members([nx.descendants(graph, node) for node in graph], column)
-    stops = ends - ends * (Y @ below.T).sign()
-    blank = csr_array(is_blank[:, None] * 1.0) @ csr_array(np.ones((1, len(column))))
+    stops = without(ends, (Y @ below.T).sign())
+    blank = csr_array(in_every_row(is_blank, len(column)).T)
     return stops @ below + blank

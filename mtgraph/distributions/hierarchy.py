@@ -7,16 +7,19 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import entr
 
-from mtgraph.distributions.block import Block, remembered
-from mtgraph.distributions.discrete import DiscreteDistribution
+from mtgraph.distributions.block import Block, best_outcomes, is_repeat, remembered
+from mtgraph.distributions.discrete import DiscreteDistribution, finite_or_zero, normalise
 from mtgraph.distributions.factor import FactorDistribution
 from mtgraph.distributions.noise import Noise
 from mtgraph.distributions.paths import PathDistribution, with_off_states
+from mtgraph.distributions.wide_gates import likely_set, neighbours
 from mtgraph.inference import FactorGraph, engine_for
+from mtgraph.losses.statistics import Scenarios
 from mtgraph.rows import Array, Lazy, map_blocks
 from mtgraph.targets import TargetSpace, evidence_from_codes
 from mtgraph.targets.taxonomy import Taxonomy
 
+N_WEIGHTED = 1000
 _CLOSED_FORMS = ("marginals", "top_labels", "mean", "quantile", "sample", "entropy", "log_prob")
 
 
@@ -34,7 +37,7 @@ def hierarchy_distribution(
 
 
 class _Settled(NamedTuple):
-    """The `rows` whose evidence only opens or shuts gates, their `log_mass` and their `logits`."""
+    """The `rows` whose evidence only opens or shuts gates, their `log_mass`, and the held gates."""
 
     rows: Array
     log_mass: Array
@@ -45,7 +48,7 @@ class GatedDistribution(DiscreteDistribution):
     """Independent gates. A label is on if its own gate is open, and those of all its ancestors.
 
     Marginals, samples and entropy have closed forms in any DAG, also under evidence that leaves
-    the gates independent. All else goes to the factor graph, which is exact if it is narrow.
+    the gates independent. All else is exact if the factor graph is narrow, and otherwise estimated.
     """
 
     _row_fields = ("logits",)
@@ -86,7 +89,8 @@ class GatedDistribution(DiscreteDistribution):
         rows = np.ones(len(self), bool)
         if self.tilt is None:
             return _Settled(rows, np.zeros(len(self)), self.logits)
-        if not (rows := ((self.tilt == 0) | (self.tilt == -np.inf)).all(axis=1)).any():
+        rows = ((self.tilt == 0) | (self.tilt == -np.inf)).all(axis=1)
+        if not rows.any() and self._exact:
             return _Settled(rows, np.zeros(len(self)), self.logits)
         on, off = self._forced()
         shut = off & self.hierarchy.has_parents(on)
@@ -99,15 +103,41 @@ class GatedDistribution(DiscreteDistribution):
         logits = np.where(on, np.inf, np.where(off, -np.inf, self.logits))
         return _Settled(rows | clash, log_mass, logits)
 
-    def _either(self, closed_form: Callable[[Self], Array], general: Callable[..., Array]) -> Array:
-        """`closed_form` of the settled rows, and `general` of the others' factor distribution."""
-        if (settled := self._settled().rows).all():
+    def _by_method(
+        self,
+        closed_form: Callable[[Self], Array],
+        factored: Callable[[FactorDistribution], Array],
+        weighted: Callable[[Self], Array],
+    ) -> Array:
+        """Each row by the first that is exact for it, or else by `weighted` samples."""
+        if (rows := self._settled().rows).all():
             return closed_form(self)
-        if not settled.any():
-            return general(self._factored())
-        groups = np.flatnonzero(settled), np.flatnonzero(~settled)
-        parts = [self._take(rows)._either(closed_form, general) for rows in groups]
+        if not rows.any() and (rows := self._factored()._exact_rows()).all():
+            return factored(self._factored())
+        if not rows.any():
+            return self._by_scenario_rows(weighted)
+        groups = np.flatnonzero(rows), np.flatnonzero(~rows)
+        parts = [self._take(group)._by_method(closed_form, factored, weighted) for group in groups]
         return np.concatenate(parts)[np.argsort(np.concatenate(groups))]
+
+    def _draws(self, size: int, noise: Noise) -> Array:
+        """(n, size, m): from independent gates, with those that the evidence forces held so."""
+        uniforms = noise.uniform(len(self), size, self.space.n_targets)
+        opened = uniforms < np.exp(_log_sigmoid(self._settled().logits))[:, None]
+        on = self.hierarchy.capped(opened.reshape(-1, opened.shape[2]))
+        return on.reshape(opened.shape).view(np.int8)
+
+    def _weighted(self, size: int, noise: Noise) -> tuple[Array, Scenarios]:
+        """Likelihood weighting: an estimate of the log mass (n,), and weighted `_draws`."""
+        draws = self._draws(size, noise)
+        proposal = self._with(logits=self._settled().logits)._log_scores(draws)
+        log_total, weights = normalise(self._tilted_scores(draws) - finite_or_zero(proposal))
+        return log_total - np.log(size), Scenarios(draws, weights, exact=False)
+
+    def _scenarios(self) -> Scenarios:
+        if self._enumerable or self._exact or self.tilt is None:
+            return super()._scenarios()
+        return self._weighted(N_WEIGHTED, self._noise)[1]
 
     @property
     def _exact(self) -> bool:
@@ -117,28 +147,39 @@ class GatedDistribution(DiscreteDistribution):
 
     def _is_exact(self, query: str) -> Array | bool:
         if query in (*_CLOSED_FORMS, "condition"):
-            return self._sums_are_exact().all()
-        return self._exact or (query == "mode" and self._mode()[1])
+            return self._sums_are_exact()
+        return self._exact
 
     def _sums_are_exact(self) -> Array:
-        return self._either(lambda p: np.ones(len(p), bool), FactorDistribution._exact_rows)
+        return self._by_method(
+            lambda p: np.ones(len(p), bool),
+            lambda p: p._exact_rows(),
+            lambda p: np.zeros(len(p), bool),
+        )
 
     def _is_possible(self) -> Array:
         if self.tilt is None or np.isinf(self.logits).any():
             return super()._is_possible()
         return ~np.logical_and(*self._forced()).any(axis=1)
 
+    @remembered
     def _log_mass(self) -> Array:
-        return self._either(lambda p: p._settled().log_mass, FactorDistribution._log_mass)
+        return self._by_method(
+            lambda p: p._settled().log_mass,
+            FactorDistribution._log_mass,
+            lambda p: p._weighted(N_WEIGHTED, p._noise)[0],
+        )
 
     def _sum_product(self) -> tuple[Array, Array]:
-        if not self._settled().rows.any():
+        if not self._settled().rows.any() and self._exact:
             return self._factored()._sum_product()
         log_mass = self._log_mass()
         return log_mass, with_off_states(self._marginals(), log_mass)
 
     def _marginals(self) -> Array:
-        return self._either(GatedDistribution._gate_products, FactorDistribution._marginals)
+        return self._by_method(
+            GatedDistribution._gate_products, FactorDistribution._marginals, Block._marginals
+        )
 
     def _gate_products(self) -> Array:
         _, log_mass, logits = self._settled()
@@ -152,16 +193,16 @@ class GatedDistribution(DiscreteDistribution):
             reached = p._gate_products() / np.maximum(gates, 1e-300)
             return np.vecdot(reached, entr(gates) + entr(1 - gates))
 
-        return self._either(closed_form, FactorDistribution._entropy)
+        return self._by_method(closed_form, FactorDistribution._entropy, Block._entropy)
 
     def _sample(self, size: int, noise: Noise) -> Array:
-        def closed_form(p: Self) -> Array:
-            uniforms = noise[0].uniform(len(p), size, p.space.n_targets)
-            opened = uniforms < np.exp(_log_sigmoid(p._settled().logits))[:, None]
-            on = p.hierarchy.capped(opened.reshape(-1, opened.shape[2]))
-            return on.reshape(opened.shape).astype(p.space.dtype)
+        def resampled(p: Self) -> Array:
+            scenarios = p._weighted(max(size, N_WEIGHTED), noise[2])[1]
+            return scenarios.pick(noise[3].uniform(len(p), size))
 
-        return self._either(closed_form, lambda p: p._sample(size, noise[1]))
+        return self._by_method(
+            lambda p: p._draws(size, noise[0]), lambda p: p._sample(size, noise[1]), resampled
+        )
 
     def _log_scores(self, outcomes: Array) -> Array:
         def scores(part: slice) -> Array:
@@ -181,12 +222,30 @@ class GatedDistribution(DiscreteDistribution):
         return values, exact
 
     def _mode(self) -> tuple[Array, Array]:
-        return self._factored()._mode()
+        if self._exact:
+            return self._factored()._mode()
+        logits = np.clip(self.logits, -700, 700)
+        gains, guide = logits, self._gate_products()
+        if self.tilt is not None:
+            on, off = self._forced()
+            tilt = finite_or_zero(self.tilt)
+            gains = np.where(
+                on, np.inf, np.where(off, -np.inf, logits + tilt[:, 1::2] - tilt[:, ::2])
+            )
+        mode = likely_set(self.hierarchy, gains, _log_sigmoid(-logits), guide)
+        return mode, np.zeros(len(self), bool)
 
     def _top_k(self, k: int) -> tuple[Array, Array, Array]:
-        if self._exact or self._enumerable:
+        if self._exact:
             return self._factored()._top_k(k)
-        return Block._top_k(self, k)
+        return self._by_scenario_rows(lambda block: block._search(k))
+
+    def _search(self, k: int) -> tuple[Array, Array, Array]:
+        mode, proved = self._mode()
+        near = neighbours(self.hierarchy, mode, np.abs(self.logits), 4 * k + 64)
+        found = np.concatenate([mode[:, None], near, self._draws(4 * k, self._noise)], axis=1)
+        log_probs = np.where(is_repeat(found), -np.inf, self._log_probs(found))
+        return *best_outcomes(found, log_probs, k), proved
 
     def _size_moments(self, on_scores: Array, off_scores: Array) -> Array:
         if self._exact:

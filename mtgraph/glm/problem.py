@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from mtgraph.glm.families import Family
+from mtgraph.glm.products import sparse_scores
 from mtgraph.rows import Array, Matrix, dense, linear_scores
 
 
@@ -131,7 +132,10 @@ class Coefficients:
 
     def scores(self, X: Matrix, Z: Matrix | None = None, offset: Array | None = None) -> Array:
         """(n, C) linear scores. Without `Z` the parents are left out; `offset` is as in fitting."""
-        scores = linear_scores(self.coef, self.intercept, X)
+        if sparse.issparse(self.coef):
+            scores = sparse_scores(X, self.coef) + self.intercept
+        else:
+            scores = linear_scores(self.coef, self.intercept, X)
         if Z is not None:
             scores += dense(Z @ self.parent_coef)
         if offset is not None:

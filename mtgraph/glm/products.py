@@ -6,6 +6,7 @@ import numba
 import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic
+from scipy import sparse
 
 from mtgraph.jit import kernel
 from mtgraph.rows import Array, Matrix
@@ -27,6 +28,39 @@ def product(A: Matrix, B: Array) -> Array:
     starts, indices = np.asarray(A.indptr, np.int64), np.asarray(A.indices, np.int32)
     _sparse_product(starts, indices, A.data, np.ascontiguousarray(B, np.float32), result)
     return result
+
+
+def sparse_scores(X: Matrix, coef: Matrix) -> Array:
+    """``X @ coef``, dense, for sparse `coef`. scipy would first copy all of it to X's types."""
+    scores, coef = np.zeros((X.shape[0], coef.shape[1])), coef.tocsr()
+    _scatter_rows(*rows_of(X, coef), coef.indptr, coef.indices, coef.data, scores)
+    return scores
+
+
+def rows_of(X: Matrix, coef: Matrix) -> tuple[Array, Array, Array]:
+    """The CSR arrays of `X`, for a kernel that looks its columns up among the rows of `coef`."""
+    if X.shape[1] != coef.shape[0]:
+        raise ValueError(f"X has {X.shape[1]} features, for coefficients of {coef.shape[0]}.")
+    X = sparse.csr_array(X)
+    return X.indptr.astype(np.int64), X.indices.astype(np.int64), X.data.astype(np.float64)
+
+
+@kernel
+def _scatter_rows(
+    starts: Array,
+    features: Array,
+    values: Array,
+    firsts: Array,
+    columns: Array,
+    W: Array,
+    out: Array,
+) -> None:
+    for row in range(len(out)):
+        scores = out[row]
+        for entry in range(starts[row], starts[row + 1]):
+            value, feature = values[entry], features[entry]
+            for k in range(np.uint64(firsts[feature]), np.uint64(firsts[feature + 1])):
+                scores[np.uint32(columns[k])] += value * W[k]
 
 
 def _padded_product(A: Array, B: Array) -> Array:

@@ -90,6 +90,7 @@ class _Trials:
         self.batches = [batch for batch, _, _ in prepared]
         self.held = [(Y, weights) for _, Y, weights in prepared]
         self.parameters = [batch.start() for batch in self.batches]
+        self.latest: dict[int, tuple[Array, Array]] = {}  # each batch's penalties and losses
         self.owners = groups[np.concatenate([batch.responses for batch in self.batches])]
 
     def guess(self) -> Array:
@@ -105,10 +106,14 @@ class _Trials:
 
         def run(index: int) -> Array:
             batch = self.batches[index]
-            shrinkage = batch.shrinkage(alphas[:, batch.responses], self.l1_ratio)
+            own = alphas[:, batch.responses]
+            if index in self.latest and np.array_equal(own, self.latest[index][0]):
+                return self.latest[index][1]  # its groups have stopped walking
+            shrinkage = batch.shrinkage(own, self.l1_ratio)
             W, _ = batch.solve(shrinkage, self.parameters[index], TOLERANCE, MAX_ITER)
             self.parameters[index] = W
-            return _held_out_loss(batch, W, *self.held[index])
+            self.latest[index] = own, _held_out_loss(batch, W, *self.held[index])
+            return self.latest[index][1]
 
         losses = map_threads(run, range(len(self.batches)), self.n_jobs)
         return np.bincount(self.owners, np.concatenate(losses))

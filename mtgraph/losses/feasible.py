@@ -28,7 +28,7 @@ def best_allowed(hierarchy: Taxonomy, gains: Array) -> Array:
         return hierarchy.capped(hierarchy.best_subtrees(gains) > TIE).astype(np.int8)
     # In a DAG this is the closure problem, which a minimum cut solves.
     unary = np.stack([np.zeros_like(gains), gains], axis=2).reshape(len(gains), -1)
-    no_orphans = np.tile([0.0, -np.inf, 0.0, 0.0], len(hierarchy.edges))
+    no_orphans = np.tile([0.0, -np.inf, 0.0, 0.0], (1, len(hierarchy.edges)))
     best = cut_mode(_edge_graph(hierarchy), unary, no_orphans)[0]
     return hierarchy.capped(best > 0).astype(np.int8)
 

@@ -28,9 +28,8 @@ class Scorer:
         if getattr(getattr(model, "space_", None), "hierarchy", None):
             space = model.space_
             codes = self.loss.decision_space(space).encode_as_given(decisions)
-            return -mean_loss(
-                *self.loss.by_row_of_codes(space, space.encode(Y), codes), sample_weight
-            )
+            values, counts = self.loss.by_row_of_codes(space, space.encode(Y), codes)
+            return -mean_loss(values, counts, sample_weight)
         return -self.loss(Y, decisions, sample_weight)
 
     def get_metadata_routing(self) -> Any:

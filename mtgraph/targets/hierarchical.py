@@ -34,7 +34,7 @@ def with_hierarchy(targets: Targets, graph: Any, exclusive: bool = False) -> Tar
         raise ValueError(_REVERSED)
     codes = space.taxonomy.close(targets.codes)
     if exclusive:
-        _require_one_path(space, codes)
+        require_one_path(space, codes)
     return Targets(space, codes)
 
 
@@ -103,7 +103,8 @@ def _runs_upwards(hierarchy: Taxonomy, codes: Matrix) -> bool:
     return bool(n_roots >= 2 * n_leaves and (n_joins > 1 or one_root_each))
 
 
-def _require_one_path(space: TargetSpace, codes: Matrix) -> None:
+def require_one_path(space: TargetSpace, codes: Matrix) -> None:
+    """Raise if a row of the closed `codes` has several paths."""
     on = observed_cells(codes)[0]
     tips = without(on, (on @ space.taxonomy.adjacency.T).sign())
     if (rows := np.flatnonzero(np.diff(tips.indptr) > 1)).size:

@@ -60,6 +60,9 @@ def read_targets(Y: Any, family: Any = None, observed: Any = None, names: Any = 
         raise ValueError("This model requires y to be passed, but the target y is None.")
     Y = as_pandas(Y)
     table = as_table(Y)
+    dtypes = table.dtypes if isinstance(table, pd.DataFrame) else [table.dtype] * table.shape[1]
+    if any(dtype.kind == "c" for dtype in set(dtypes)):
+        raise ValueError("Complex data not supported: Y holds complex numbers.")
     if 0 in table.shape:
         raise ValueError(f"Y is empty: its shape is {table.shape}.")
     names = _names(Y, table, names)
@@ -71,7 +74,6 @@ def read_targets(Y: Any, family: Any = None, observed: Any = None, names: Any = 
     if codes is not None and observed is not None:
         codes = _hide(codes, observed)
     if codes is not None and within_zero_one(codes):
-        dtypes = table.dtypes if isinstance(table, pd.DataFrame) else [table.dtype] * len(declared)
         states = tuple((False, True) if dtype.kind == "b" else (0, 1) for dtype in dtypes)
         space = replace(space, states=states, form=form)
     elif observed is None and not set(declared) & {None, *DISCRETE_KINDS}:
@@ -153,7 +155,11 @@ def _describe(column: pd.Series, name: Hashable, kind: str | None) -> tuple[str,
             "States are all strings or all numbers."
         )
     if kind == "binary" and len(states) != 2:
-        raise ValueError(f"Target {name!r} is declared binary, but it holds {some(states)}.")
+        is_real = any(isinstance(state, float) for state in states)
+        raise ValueError(
+            f"Only binary classification is supported. Target {name!r} is declared binary, but it "
+            f"holds {'the continuous values ' * is_real}{some(states)}."
+        )
     ordered = kind == "ordinal" or (kind is None and has_order and column.cat.ordered)
     kind = "ordinal" if ordered and len(states) > 2 else "categorical"
     return kind, tuple(states if has_order else sorted(states))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -75,7 +76,7 @@ class Taxonomy:
     @cached_property
     def adjacency(self) -> sparse.csr_array:
         """(m, m): 1 from each parent's row to its child's column."""
-        return _indicator(*self.edges.T, (self.n_labels, self.n_labels))
+        return indicator(self.edges, (self.n_labels, self.n_labels))
 
     @cached_property
     def lineages(self) -> sparse.csr_array:
@@ -205,14 +206,20 @@ def cells_where(matrix: sparse.csr_array, holds: Array) -> sparse.csr_array:
     return cells
 
 
+def in_every_row(columns: Array, n_rows: int) -> sparse.csr_array:
+    """1 in each row of the `columns` in a mask."""
+    return sparse.csr_array(columns[None].astype(np.float32))[np.zeros(n_rows, np.intp)]
+
+
 def without(cells: sparse.csr_array, others: sparse.csr_array) -> sparse.csr_array:
     """The 0/1 `cells` that are not among the `others`."""
     return cells - cells * others
 
 
-def _indicator(rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.csr_array:
-    places = rows.astype(np.int32), columns.astype(np.int32)
-    return sparse.csr_array((np.ones(len(rows), np.float32), places), shape)
+def indicator(pairs: Any, shape: tuple[int, int]) -> sparse.csr_array:
+    """1 at each of the `pairs` (k, 2) of a row and a column."""
+    places = np.array(pairs, np.int32).reshape(-1, 2)
+    return sparse.csr_array((np.ones(len(places), np.float32), tuple(places.T)), shape)
 
 
 _LEAST, _GREATEST, _SUM, _SUM_OF_POSITIVE = range(4)

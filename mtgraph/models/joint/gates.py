@@ -13,7 +13,7 @@ from mtgraph.distributions.regressions import Regressions
 from mtgraph.models.data import TrainingData
 from mtgraph.rows import Array, Matrix
 from mtgraph.targets import TargetSpace
-from mtgraph.targets.taxonomy import observed_cells, without
+from mtgraph.targets.taxonomy import in_every_row, observed_cells, without
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class Gates:
     def regressions(self, data: TrainingData) -> tuple[TrainingData, sparse.csr_array]:
         """`data` with a target for each gate, and the cells (n, G) that each learns from."""
         hierarchy, (on, unknown) = self.space.taxonomy, observed_cells(data.Y)
-        roots = _in_every_row(hierarchy.n_parents == 0, len(data))
+        roots = in_every_row(hierarchy.n_parents == 0, len(data))
         return replace(data, Y=on), without(hierarchy.opened(on) + roots, unknown)
 
     def smoothed(self, factors: Any, data: TrainingData, cells: sparse.csr_array) -> Factors:
@@ -115,8 +115,3 @@ class Forks(Gates):
         gates = np.searchsorted(self._owners, self.space.taxonomy.parent)
         places = np.argsort(np.argsort(gates, kind="stable"))
         return gates, places - np.searchsorted(np.sort(gates), gates) + 1
-
-
-def _in_every_row(columns: Array, n_rows: int) -> sparse.csr_array:
-    row = sparse.csr_array(columns[None].astype(np.float32))
-    return row[np.zeros(n_rows, np.intp)]

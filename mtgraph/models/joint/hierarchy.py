@@ -9,18 +9,24 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
 
+from mtgraph import losses
+from mtgraph.blocks import is_dask
 from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.hierarchy import hierarchy_distribution
 from mtgraph.distributions.network import Network
 from mtgraph.distributions.noise import Noise
+from mtgraph.distributions.regressions import Regressions
 from mtgraph.features import FeatureEncoder
 from mtgraph.graphs import from_edge_columns
+from mtgraph.models.base import index_of
 from mtgraph.models.data import TrainingData
+from mtgraph.models.joint.descent import likely_labels
 from mtgraph.models.joint.directed import DirectedModel
 from mtgraph.models.joint.gates import Forks, Gates
 from mtgraph.progress import progress
-from mtgraph.rows import Array, Lazy, Matrix, dense, map_blocks
+from mtgraph.rows import Array, Lazy, Matrix, computed, dense, map_blocks
 from mtgraph.targets import Targets, evidence_from_codes, read_targets
 from mtgraph.targets.hierarchical import with_hierarchy
 from mtgraph.targets.taxonomy import Taxonomy, cells_where, observed_cells, without
@@ -145,6 +151,31 @@ class Hierarchy(DirectedModel):
             weights=data.weights[rows] / np.where(has_hidden[rows], size, 1),
             groups=rows if data.groups is None else data.groups[rows],  # draws share a fold
         )
+
+    def predict(self, X: Any, loss: Any = None, offset: Any = None) -> Any:
+        """The decision of least expected `loss` among the label sets that the hierarchy allows."""
+        check_is_fitted(self)
+        if (
+            is_dask(X)
+            or offset is not None
+            or not self._can_descend(self.loss if loss is None else loss)
+        ):
+            return super().predict(X, loss, offset)
+        features, space, gates = self._features(X), self.space_, self._regressions().coefficients
+
+        def decide(rows: slice) -> sparse.csr_array:
+            return likely_labels(space.taxonomy, gates, computed(features[rows]))
+
+        on = map_blocks(decide, len(features), 256, self.n_jobs)
+        if space.form == "sparse":
+            return on.astype(space.column_values(0, np.zeros(0)).dtype)
+        return space.decode(on.toarray(), index_of(X))
+
+    def _can_descend(self, loss: Any) -> bool:
+        hierarchy, factors = self.space_.taxonomy, self.factors_
+        is_large = isinstance(factors, Regressions) and sparse.issparse(factors.coefficients.coef)
+        is_plain = hierarchy.is_forest and not hierarchy.exclusive and not self.needs_offset_
+        return is_large and is_plain and repr(losses.for_space(loss, self.space_)) == "Hamming()"
 
     def _distribution(self, X: Lazy, offset: Array | None) -> Distribution:
         return self._distribution_of(Lazy(partial(self.gates_.logits, self.factors_), X, offset))
