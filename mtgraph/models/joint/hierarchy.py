@@ -12,7 +12,6 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from mtgraph import losses
-from mtgraph.blocks import is_dask
 from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.hierarchy import hierarchy_distribution
 from mtgraph.distributions.network import Network
@@ -25,6 +24,7 @@ from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.descent import likely_labels
 from mtgraph.models.joint.directed import DirectedModel
 from mtgraph.models.joint.gates import Forks, Gates
+from mtgraph.models.lazily import lazily_on_dask
 from mtgraph.progress import progress
 from mtgraph.rows import Array, Lazy, Matrix, computed, dense, map_blocks
 from mtgraph.targets import Targets, evidence_from_codes, read_targets
@@ -152,14 +152,11 @@ class Hierarchy(DirectedModel):
             groups=rows if data.groups is None else data.groups[rows],  # draws share a fold
         )
 
+    @lazily_on_dask
     def predict(self, X: Any, loss: Any = None, offset: Any = None) -> Any:
         """The decision of least expected `loss` among the label sets that the hierarchy allows."""
         check_is_fitted(self)
-        if (
-            is_dask(X)
-            or offset is not None
-            or not self._can_descend(self.loss if loss is None else loss)
-        ):
+        if offset is not None or not self._can_descend(self.loss if loss is None else loss):
             return super().predict(X, loss, offset)
         features, space, gates = self._features(X), self.space_, self._regressions().coefficients
 
