@@ -201,7 +201,7 @@ def _without_copies(data: TrainingData) -> tuple[TrainingData, Array]:
 
     The solver visits rows in turn, so only this makes a weight equal to repeating the row.
     """
-    distinct = replace(data, groups=None).folds(len(data))
+    distinct = data.distinct_rows()
     merged = data[np.unique(distinct, return_index=True)[1]]
     held_out = [np.bincount(distinct, data.weights * held) for held in data.held_out(N_FOLDS)]
     weights = np.bincount(distinct, data.weights)

@@ -88,6 +88,13 @@ def test_without_edges_it_is_one_linear_svm_a_label_on_the_observed_cells():
     assert model.objective_ == pytest.approx(per_label_svm_objective(X, Y, 2), rel=0.01)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("alpha", [0.1, 1e4, 1e6])
+def test_it_converges_under_any_penalty(alpha):
+    X, Y, _ = planted_tree(5, 1000)
+    assert mt.StructuredSVM("tree", alpha=alpha).fit(X, Y).duality_gap_ <= 0.005
+
+
 def test_only_exact_inference_certifies_the_gap():
     X, Y, _ = planted_tree(30, 40)
     options = {"graph": mt.graphs.complete(30), "alpha": 30, "tol": 0.2}

@@ -60,9 +60,6 @@ class DualSolver:
             self.stored = np.zeros((layout.n_columns, X.shape[1]))
             self.coef = self.stored.T
         self.norms = (X * X).sum(axis=1)
-        # The intercepts move like the coefficients of a feature with this square.
-        typical = 1 + weights @ self.norms / weights.sum() / 30
-        self.intercept_rate = min(typical, 0.5 / INTERCEPT_SHARE)
 
         self.block_of_target = np.zeros(layout.space.n_targets, np.intp)
         if isinstance(adversary.loss, losses.Hamming):
@@ -77,7 +74,7 @@ class DualSolver:
         self.costs = np.zeros_like(self.duals)
         self.shared = np.zeros(len(self.order))  # the intercepts, then couplings before any floor
         self.pull = np.zeros(layout.n_columns)  # of the duals on the intercepts
-        self.alpha = 1.0
+        self.alpha = self.intercept_rate = 1.0
 
     @property
     def intercept(self) -> Array:
@@ -91,7 +88,7 @@ class DualSolver:
         """Work until the duality gap is `tolerance` of the objective, or the `rounds` run out."""
         self.stored *= self.alpha / alpha
         self.shared[self.layout.n_columns :] *= self.alpha / alpha
-        self.alpha, bound = alpha, 0.0
+        self.alpha, self.intercept_rate, bound = alpha, self._intercept_rate(alpha), 0.0
         objective, proved = self._separate()
         for _ in rounds:
             if objective - bound <= tolerance * objective:
@@ -106,6 +103,16 @@ class DualSolver:
             objective, proved = self._separate()
         gap = max(1 - bound / objective, 0.0) if objective else 0.0
         return Outcome(float(objective), float(gap), bool(proved))
+
+    def _intercept_rate(self, alpha: float) -> float:
+        """The intercepts move like the coefficients of a feature with this square.
+
+        It is a small part of a row's, yet lets them cross a label's margin under any penalty.
+        """
+        is_hamming = isinstance(self.adversary.loss, losses.Hamming)
+        margin, total = 1 if is_hamming else 1 / self.layout.space.n_targets, self.weights.sum()
+        rate = max(1 + self.weights @ self.norms / total / 30, 100 * margin * alpha / total)
+        return min(rate, 0.5 / INTERCEPT_SHARE)
 
     def _separate(self) -> tuple[float, bool]:
         """Cache each row's worst outcome. Return the objective, and whether it is exact."""
