@@ -243,7 +243,7 @@ class GatedDistribution(DiscreteDistribution):
     def _search(self, k: int) -> tuple[Array, Array, Array]:
         mode, proved = self._mode()
         near = neighbours(self.hierarchy, mode, np.abs(self.logits), 4 * k + 64)
-        found = np.concatenate([mode[:, None], near, self._draws(4 * k, self._noise)], axis=1)
+        found = np.concatenate([mode[:, None], near, self._draws(4 * k + 128, self._noise)], axis=1)
         log_probs = np.where(is_repeat(found), -np.inf, self._log_probs(found))
         return *best_outcomes(found, log_probs, k), proved
 

@@ -9,9 +9,12 @@ from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 
 from mtgraph.rows import Array, Matrix, dense
 
-MAX_LANDMARKS = 1000
-TRIAL_ROWS = 600
-RELATIVE_GAMMAS = (0.25, 0.5, 1.0, 2.0, 4.0)
+MIN_LANDMARKS, MAX_LANDMARKS = 100, 1000
+MAX_TRAINING_CELLS = 2**26  # rows times landmarks; beyond it there are fewer landmarks
+TRIAL_ROWS, TRIAL_TARGETS = 800, 200
+PENALTIES = np.logspace(-4, 1.5, 12)
+RELATIVE_GAMMAS = np.array([1, 2, 1 / 2, 4, 1 / 8, 16])  # in order of preference
+STANDARD_ERRORS = 1.5  # the gain that justifies a less usual width
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,34 +36,50 @@ class KernelMap:
 
 
 def fit_kernel_map(X: Matrix, Y: Matrix, seed: int) -> KernelMap:
-    """Draw landmarks from scaled `X`, with the width that best predicts the codes `Y`."""
-    rows = np.random.default_rng(seed).permutation(X.shape[0])[:TRIAL_ROWS]
-    gamma = _choose_gamma(X[rows], dense(Y[rows]))
-    n_landmarks = min(MAX_LANDMARKS, X.shape[0])
-    nystroem = Nystroem(gamma=gamma, n_components=n_landmarks, random_state=seed).fit(X)
-    landmarks = nystroem.components_
+    """Draw landmarks from scaled `X`, with a width that suits the codes `Y`."""
+    n_rows = X.shape[0]
+    rows = np.random.default_rng(seed).permutation(n_rows)[:TRIAL_ROWS]
+    gamma = _choose_gamma(X[rows], Y[rows])
+    affordable = np.clip(MAX_TRAINING_CELLS // n_rows, MIN_LANDMARKS, MAX_LANDMARKS)
+    nystroem = Nystroem(gamma=gamma, n_components=int(min(affordable, n_rows)), random_state=seed)
+    landmarks = nystroem.fit(X).components_
     landmarks = sparse.csr_array(landmarks) if sparse.issparse(landmarks) else landmarks
     return KernelMap(landmarks, nystroem.normalization_.T, gamma)
 
 
-def _choose_gamma(X: Matrix, Y: Array) -> float:
-    """The multiple of 1 / mean squared distance at which kernel ridge has the least LOO error."""
+def _choose_gamma(X: Matrix, Y: Matrix) -> float:
+    """1 / the median squared distance, or a multiple at which kernel ridge does clearly better.
+
+    Near the best width the error is flat, and its least value would follow the noise.
+    """
     distances = euclidean_distances(X, squared=True)
+    # A copy of a row would foretell it, and so reward the narrowest kernel.
+    is_first = ~np.tril(distances <= 1e-12 * distances.max(), -1).any(axis=1)
+    distances, targets = distances[np.ix_(is_first, is_first)], _centred(Y[is_first])
+    if len(distances) < 2:
+        return 1.0
+    gammas = RELATIVE_GAMMAS / np.median(distances[np.triu_indices(len(distances), 1)])
+    errors = np.array([_leave_one_out_errors(np.exp(-g * distances), targets) for g in gammas])
+    excess = errors - errors[errors.sum(axis=1).argmin()]
+    is_as_good = excess.mean(axis=1) <= STANDARD_ERRORS * excess.std(axis=1) / len(targets) ** 0.5
+    return float(gammas[is_as_good.argmax()])
+
+
+def _centred(Y: Matrix) -> Array:
+    """The targets that are most often not 0, about their means, with a range of 1 and no gaps."""
+    Y = dense(Y[:, np.argsort(-(abs(Y) > 0).sum(axis=0), kind="stable")[:TRIAL_TARGETS]])
     observed = ~np.isnan(Y)
     mean = np.nansum(Y, axis=0) / np.maximum(observed.sum(axis=0), 1)
     centred = np.where(observed, Y - mean, 0.0)
-    centred /= np.maximum(np.abs(centred).max(axis=0), 1e-300)
-    gammas = np.array(RELATIVE_GAMMAS) / (distances.mean() or 1.0)
-    errors = [_leave_one_out_error(np.exp(-gamma * distances), centred) for gamma in gammas]
-    return float(gammas[np.argmin(errors)])
+    return centred / np.maximum(np.ptp(centred, axis=0), 1e-300)
 
 
-def _leave_one_out_error(kernel: Array, Y: Array) -> float:
+def _leave_one_out_errors(kernel: Array, Y: Array) -> Array:
+    """(n,): each row's squared error in kernel ridge regression, at the best penalty."""
     values, vectors = np.linalg.eigh(kernel)
-    rotated = vectors.T @ Y
-    errors = []
-    for penalty in np.logspace(-3, 1, 5):
-        inverse = 1 / (np.maximum(values, 0) + penalty)
-        residuals = vectors @ (inverse[:, None] * rotated) / (vectors**2 @ inverse)[:, None]
-        errors.append(np.mean(residuals**2))
-    return float(min(errors))
+    rotated, squares = vectors.T @ Y, vectors**2
+    errors = [
+        ((vectors @ (inverse[:, None] * rotated)) ** 2).sum(axis=1) / (squares @ inverse) ** 2
+        for inverse in 1 / (np.maximum(values, 0) + PENALTIES[:, None])
+    ]
+    return min(errors, key=np.sum)
