@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mtgraph.partitions import refuse_dask
+
 
 def as_pandas(table: Any) -> Any:
-    """A polars frame or series as its pandas twin; anything else as it is."""
+    """A polars frame or series as its pandas twin; anything else as it is, Dask aside."""
+    refuse_dask(table)
     if nw.dependencies.is_polars_dataframe(table) or nw.dependencies.is_polars_series(table):
         return table.to_pandas()
     return table

@@ -127,6 +127,15 @@ def as_feature_table(X: Any) -> Any:
 
 def fit_columns(X: Any, weights: Array) -> Columns:
     """Find the names of the columns of `X`, and the levels of those that are not numeric."""
+    plain, texts = read_columns(X)
+    categories = [
+        fit_categories(values, j, plain.labels[j], weights) for j, values in texts.items()
+    ]
+    return Columns(plain.count, plain.names, tuple(categories))
+
+
+def read_columns(X: Any) -> tuple[Columns, dict[int, pd.Series]]:
+    """The columns of `X` as if all were numeric, and by position the values of the others."""
     table = as_feature_table(X)
     if table.shape[1] == 0:
         raise ValueError(
@@ -136,18 +145,20 @@ def fit_columns(X: Any, weights: Array) -> Columns:
     is_frame = isinstance(table, pd.DataFrame)
     plain = Columns(table.shape[1], column_names(table, "X") if is_frame else None)
     if not is_frame and table.dtype.kind in "biuf":
-        return plain
-    frame, labels = pd.DataFrame(table), plain.labels
-    categories = [
-        _fit_categories(frame.iloc[:, column], column, labels[column], weights)
+        return plain, {}
+    frame = pd.DataFrame(table)
+    return plain, {
+        column: frame.iloc[:, column]
         for column, dtype in enumerate(frame.dtypes)
         if dtype.kind not in "biuf"
         and pd.api.types.infer_dtype(frame.iloc[:, column]) not in _NUMERIC
-    ]
-    return Columns(plain.count, plain.names, tuple(categories))
+    }
 
 
-def _fit_categories(values: pd.Series, column: int, name: Hashable, weights: Array) -> Categories:
+def fit_categories(
+    values: pd.Series, column: int, name: Hashable, weights: Array, counts: Array | int = 1
+) -> Categories:
+    """The levels among `values`, which stand for `counts` rows each, of total `weights`."""
     declared = isinstance(values.dtype, pd.CategoricalDtype)
     if not declared and pd.api.types.infer_dtype(values) != "string":
         if values.map(pd.api.types.is_list_like).any():
@@ -158,7 +169,7 @@ def _fit_categories(values: pd.Series, column: int, name: Hashable, weights: Arr
             "strings: convert it (a date to a number of days, say), or drop it."
         )
     codes, levels = pd.factorize(values, sort=True)
-    n_observed = int((codes >= 0).sum())
+    n_observed = int(((codes >= 0) * counts).sum())
     near_unique = len(levels) > (0.5 if len(levels) > 50 else 0.9) * n_observed
     is_prose = not declared and len(levels) > 2 and levels.str.count(" ").to_numpy().mean() >= 2
     if not declared and near_unique and (len(levels) >= 10 or is_prose):

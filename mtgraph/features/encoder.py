@@ -47,7 +47,7 @@ class FeatureEncoder:
         """Check `X` now, and compute its features by block of rows. `copy` detaches them from X."""
         if self.transformer is not None:
             X = self.transformer.transform(X)
-        matrix = _finite(self.columns.matrix(X, owner), self.columns)
+        matrix = finite_matrix(X, self.columns, owner)
         return Lazy(self.expand, matrix.copy() if copy else matrix)
 
     def transform(self, X: Any) -> Matrix:
@@ -65,6 +65,10 @@ class FeatureEncoder:
     def standardize(self, features: Matrix) -> Matrix:
         """Features as fitting sees them. Kernel features share one scale, and are left alone."""
         return self.scaling.standardize(features) if self.kernel is None else features
+
+    def with_kernel(self, matrix: Matrix, Y: Matrix, seed: int) -> "FeatureEncoder":
+        """With an RBF map that is fitted on some output of `Columns.matrix`, and its codes `Y`."""
+        return replace(self, kernel=fit_kernel_map(self.standardize(self.expand(matrix)), Y, seed))
 
     def to_raw(self, coef: Matrix, intercept: Array) -> tuple[Matrix, Array]:
         """Coefficients (d, k) and intercepts (k,) of standardised features, in raw units."""
@@ -86,17 +90,18 @@ def fit_encoder(
         transformer = clone(features)
         X = transformer.fit_transform(X, Y)
     columns = fit_columns(X, weights)
-    matrix = _finite(columns.matrix(X), columns)
+    matrix = finite_matrix(X, columns)
     if not weights.all():
         matrix, Y, weights = matrix[weights > 0], Y[weights > 0], weights[weights > 0]
     encoder = FeatureEncoder(columns, fit_scaling(matrix, weights, standardize), transformer)
     if wants_kernel:
-        kernel = fit_kernel_map(encoder.standardize(encoder.expand(matrix)), Y, seed)
-        encoder = replace(encoder, kernel=kernel)
+        encoder = encoder.with_kernel(matrix, Y, seed)
     return encoder, encoder.standardize(encoder.expand(matrix))
 
 
-def _finite(matrix: Matrix, columns: Columns) -> Matrix:
+def finite_matrix(X: Any, columns: Columns, owner: str = "the model") -> Matrix:
+    """`Columns.matrix` of `X`, refused if it holds an infinity."""
+    matrix = columns.matrix(X, owner)
     values = matrix.data if sparse.issparse(matrix) else matrix
     with np.errstate(over="ignore", invalid="ignore"):
         suspect = not np.isfinite(values.sum())

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mtgraph.partitions import Partitions, itemwise
 from mtgraph.rows import Array, Matrix, dense, row_blocks
 
 
@@ -58,27 +59,50 @@ def fit_scaling(X: Matrix, weights: Array, standardize: bool) -> Scaling:
     Other columns are scaled by their standard deviation, which would blow up the rare words of a
     text. `weights` are positive.
     """
-    n_features = X.shape[1]
-    if np.isnan(mean := X.T @ weights / weights.sum()).any():
-        observed = np.maximum(_column_sums(X, weights, lambda x, _: x == x), 1e-300)
-        mean = _column_sums(X, weights, lambda x, _: np.nan_to_num(x)) / observed
-    else:
-        observed = weights.sum()
-    if not standardize:
-        return Scaling(mean, np.zeros(n_features), np.ones(n_features))
+    return fit_partitioned_scaling(Partitions([(X, weights)]), standardize)
 
-    low, high = _column_extremes(X)
+
+def fit_partitioned_scaling(blocks: Partitions[tuple[Matrix, Array]], standardize: bool) -> Scaling:
+    """`fit_scaling` for blocks of X, each with its weights, in two passes."""
+    merge = itemwise(np.add, np.add, np.fmin, np.fmax, np.logical_or)
+    observed, sums, low, high, is_sparse = blocks.reduce(merge, _totals, standardize)
+    observed = np.maximum(observed, 1e-300)
+    mean = sums / observed
+    if not standardize:
+        return Scaling(mean, np.zeros_like(mean), np.ones_like(mean))
+
     width = np.where(high > low, high - low, 1.0)
-    # Relative to the range, so that no square overflows or vanishes.
-    spread = _column_sums(X, weights, lambda x, j: np.nan_to_num((x - mean[j]) / width[j]) ** 2)
-    two_valued = _column_sums(X, weights, lambda x, j: (x > low[j]) & (x < high[j])) == 0
-    mostly_zero = _column_sums(X, weights, lambda x, _: x == 0) > (0.5 + 1e-9) * observed
+    spread, inside, zeros = blocks.sum(_shapes, mean, low, high, width)
+    two_valued, mostly_zero = inside == 0, zeros > (0.5 + 1e-9) * observed
     scale = np.where(two_valued | mostly_zero, width, width * np.sqrt(spread / observed))
     # A column that varies only by rounding is constant: scaling would turn noise into a feature.
     size = np.maximum(np.abs(low), np.abs(high))
     constant = ~(high - low > 1e-14 * size)
     scale = np.where(constant, np.where(size > 0, size, 1.0), scale)
-    return Scaling(mean, np.zeros(n_features) if sparse.issparse(X) else mean, scale)
+    return Scaling(mean, np.zeros_like(mean) if is_sparse else mean, scale)
+
+
+def _totals(block: tuple[Matrix, Array], with_extremes: bool) -> tuple[Any, ...]:
+    """Each column's observed weight, its sum and its extremes; and whether X is sparse."""
+    X, weights = block
+    observed = weights.sum()
+    if np.isnan(sums := X.T @ weights).any():
+        observed = _column_sums(X, weights, lambda x, _: x == x)
+        sums = _column_sums(X, weights, lambda x, _: np.nan_to_num(x))
+    low, high = _column_extremes(X) if with_extremes else (0, 0)
+    return observed, sums, low, high, sparse.issparse(X)
+
+
+def _shapes(
+    block: tuple[Matrix, Array], mean: Array, low: Array, high: Array, width: Array
+) -> tuple[Array, Array, Array]:
+    """Each column's sum of squares, its weight strictly inside its range, and that at zero."""
+    return (
+        # Relative to the range, so that no square overflows or vanishes.
+        _column_sums(*block, lambda x, j: np.nan_to_num((x - mean[j]) / width[j]) ** 2),
+        _column_sums(*block, lambda x, j: (x > low[j]) & (x < high[j])),
+        _column_sums(*block, lambda x, _: x == 0),
+    )
 
 
 def _with_values(X: Matrix, values: Array) -> Matrix:

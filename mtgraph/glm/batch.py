@@ -1,7 +1,7 @@
 """Responses of one family on the same rows: their arrays, start, penalty and solution."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,11 +18,20 @@ PSEUDO_COUNT = 0.5  # the weight that a response's unseen outcomes share
 MAX_DISPERSION_ROUNDS = 20
 
 
+class Tally(NamedTuple):
+    """Weighted sums over rows: (T,) of 1, (T, K) of Y, and for binary responses of 1 - Y."""
+
+    total: Array
+    on: Array
+    off: Any
+
+
 class Batch:
     """The `responses` of a problem on some `rows`, in the solver's layout.
 
     `share` (rows, responses) scales the weights, as a fold does. Outcomes that are never seen get
-    `pseudo_count` between them, spread over all rows, so that intercepts stay finite.
+    `pseudo_count` between them, spread over all rows, so that intercepts stay finite. If these
+    rows are a block of many, `tally` is that of them all.
     """
 
     def __init__(
@@ -33,6 +42,7 @@ class Batch:
         responses: Array,
         share: Array | None = None,
         pseudo_count: float = PSEUDO_COUNT,
+        tally: Tally | None = None,
     ) -> None:
         self.basis, self.rows, self.responses = basis, rows, responses
         self.family = problem.families[responses[0]]
@@ -43,8 +53,8 @@ class Batch:
         Y, weights = self.observations(problem)
         if share is not None:
             weights = (share[..., None] * (1 if weights is None else weights)).astype(self.dtype)
-        self.total = np.full(len(responses), len(Y)) if weights is None else weights.sum(0)[:, 0]
-        Y, self.average = _smoothed(self.family, Y, weights, self.total, pseudo_count)
+        self.tally = tally or _tally(self.family, Y, weights)
+        Y, self.average = _smoothed(self.family, Y, self.tally, pseudo_count)
         offset = self._cells(problem.offset) if self.family.name != "categorical" else None
         parents, dispersion = self._parent_columns(problem.Z), np.ones(len(responses))
         self.data = Likelihood(self.family, basis.columns, parents, Y, weights, offset, dispersion)
@@ -133,7 +143,7 @@ class Batch:
     def _typical_offset(self) -> Any:
         if self.data.offset is None:
             return 0
-        total = np.maximum(self.total, 1e-30)[:, None]
+        total = np.maximum(self.tally.total, 1e-30)[:, None]
         return self.data.weighted(self.data.offset).sum(axis=0) / total
 
 
@@ -145,15 +155,17 @@ def _block(matrix: Matrix, rows: Array, columns: Array) -> Array:
     return matrix.take(columns, 1) if len(rows) == len(matrix) else matrix[np.ix_(rows, columns)]
 
 
-def _smoothed(
-    family: Family, Y: Array, weights: Array | None, total: Array, pseudo_count: float
-) -> tuple[Array, Array]:
-    """Y with a little mass on the outcomes that it lacks, and its weighted average (T, ...)."""
-
+def _tally(family: Family, Y: Array, weights: Array | None) -> Tally:
     def sums(cells: Array) -> Array:
         return np.einsum("ntk->tk", cells if weights is None else cells * weights).astype(float)
 
-    seen, total = sums(Y), total[:, None]
+    total = np.full(Y.shape[1], len(Y)) if weights is None else weights.sum(0)[:, 0]
+    return Tally(total, sums(Y), sums(1 - Y) if family.name == "binary" else 1)
+
+
+def _smoothed(family: Family, Y: Array, tally: Tally, pseudo_count: float) -> tuple[Array, Array]:
+    """Y with a little mass on the outcomes that it lacks, and its weighted average (T, ...)."""
+    seen, total = tally.on, tally.total[:, None]
     average = seen / np.maximum(total, 1e-30)
     if family.name in ("gaussian", "gamma"):
         return Y, average
@@ -162,7 +174,7 @@ def _smoothed(
         lacking /= np.maximum(lacking.sum(axis=1, keepdims=True), 1)
         needed = lacking.any(axis=1, keepdims=True)
     else:
-        needed = (seen == 0) | (family.name == "binary" and sums(1 - Y) == 0)
+        needed = (seen == 0) | (tally.off == 0)
     if not needed.any():
         return Y, average
     mass = needed * pseudo_count / (total + 2 * pseudo_count)

@@ -1,5 +1,6 @@
 """The design matrix in the form that the solver multiplies fastest."""
 
+import copy
 from functools import cached_property
 from typing import Any
 
@@ -50,21 +51,23 @@ class Basis:
     The first column is the intercept's. Sparse features lose the columns that are empty in these
     rows. Dense features are centred and, where the penalty is indifferent to it, rotated to their
     principal axes, in which the Hessian is nearly diagonal and there are at most n columns.
+    A `complete` basis loses nothing, and so serves other rows too.
     """
 
-    def __init__(self, X: Matrix, dtype: Any, rotate: bool, weights: Array | None) -> None:
+    def __init__(
+        self, X: Matrix, dtype: Any, rotate: bool, weights: Array | None, complete: bool = False
+    ) -> None:
         self.kept = np.arange(X.shape[1])
         self.axes: Array | None = None
         if sparse.issparse(X):
-            self.kept = np.flatnonzero(np.bincount(X.indices, minlength=X.shape[1]))
+            if not complete:
+                self.kept = np.flatnonzero(np.bincount(X.indices, minlength=X.shape[1]))
             self.centre = np.zeros(len(self.kept))
-            ones = sparse.csr_array(np.ones((X.shape[0], 1)))
-            X = X if len(self.kept) == X.shape[1] else X[:, self.kept]
-            self.columns = Columns(sparse.hstack([ones, X], format="csr"), dtype)
+            self.columns = _with_ones(X if len(self.kept) == X.shape[1] else X[:, self.kept], dtype)
             return
         self.centre = X.mean(axis=0) if weights is None else weights @ X / weights.sum()
         X = X - self.centre
-        if rotate and 1 < min(X.shape) <= MAX_ROTATED:
+        if rotate and 1 < min(X.shape) <= MAX_ROTATED and (len(X) >= X.shape[1] or not complete):
             sizes = np.einsum("nd,nd->d", X, X)
             if len(X) >= X.shape[1] and (sizes[sizes > 0] > 1e-4 * sizes.max()).all():
                 X = X.astype(dtype, copy=False)  # no column drowns in another's rounding
@@ -72,7 +75,14 @@ class Basis:
                 X if weights is None else X * np.sqrt(weights, dtype=X.dtype)[:, None]
             )
             X = X @ self.axes
-        self.columns = Columns(np.hstack([np.ones((len(X), 1)), X], dtype=dtype), dtype)
+        self.columns = _with_ones(X, dtype)
+
+    def on(self, X: Matrix) -> "Basis":
+        """This `complete` basis, with the columns of other rows."""
+        X = X - self.centre if self.centre.any() else X
+        other = copy.copy(self)
+        other.columns = _with_ones(X if self.axes is None else X @ self.axes, np.float64)
+        return other
 
     def to_features(self, W: Array) -> tuple[Array, Array]:
         """The intercepts and the coefficients of the `kept` features, for parameters (p, C)."""
@@ -83,6 +93,13 @@ class Basis:
         """The inverse of `to_features`."""
         rotated = coef if self.axes is None else self.axes.T @ coef
         return np.vstack([intercept + self.centre @ coef, rotated])
+
+
+def _with_ones(X: Matrix, dtype: Any) -> Columns:
+    ones = np.ones((X.shape[0], 1))
+    if sparse.issparse(X):
+        return Columns(sparse.hstack([sparse.csr_array(ones), X], format="csr"), dtype)
+    return Columns(np.hstack([ones, X], dtype=dtype), dtype)
 
 
 def _principal_axes(X: Array) -> Array:

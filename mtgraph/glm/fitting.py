@@ -1,6 +1,7 @@
 """Fit every response of a problem, and gather the coefficients."""
 
 import warnings
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,11 @@ from scipy import sparse
 
 from mtgraph.glm.batch import Batch
 from mtgraph.glm.design import Basis
-from mtgraph.glm.packing import map_batches
+from mtgraph.glm.likelihood import Likelihood
+from mtgraph.glm.packing import map_batches, map_families
 from mtgraph.glm.problem import Coefficients, Penalty, Problem
+from mtgraph.glm.summed import SummedBatch
+from mtgraph.partitions import Partitions
 from mtgraph.rows import Array, Matrix, check_size, dense
 
 SEPARATION_ALPHA = 1e-6
@@ -45,6 +49,7 @@ def fit(
     *,
     max_iter: int | None = None,
     n_jobs: int | None = 1,
+    whole: Partitions[Problem] | None = None,
 ) -> Coefficients:
     """Minimise each response's weighted negative log-likelihood plus its penalty.
 
@@ -61,6 +66,9 @@ def fit(
         Stop without complaint after this many Newton steps, each of which lowers the objective.
     n_jobs : int or None
         Threads. The result does not depend on them.
+    whole : Partitions of Problem, optional
+        The rows to fit, if they are too many to hold. `problem` is then a sample of them, which
+        only guides the search, and ``statsmodels.GLM`` is not used.
     """
     alphas = penalty.by_response(problem.n_responses)
     starts = np.cumsum([0, *(family.width for family in problem.families)])
@@ -69,25 +77,40 @@ def fit(
     penalised, plain = np.flatnonzero(is_penalised), np.flatnonzero(~is_penalised)
     single = suits_float32(problem) and bool((alphas[0] >= MIN_FLOAT32_ALPHA).all())
     work = _work(problem)
+    make_batch = Batch if whole is None else partial(SummedBatch, whole)
+    if whole is not None and start is None:
+        gentle = np.where(alphas > 0, alphas, 1.0)
+        start = fit(
+            problem,
+            Penalty(gentle[0], gentle[1], penalty.l1_ratio),
+            max_iter=MAX_ITER,
+            n_jobs=n_jobs,
+        )
 
     def solve_penalised(basis: Basis, rows: Array, members: Array) -> _Solution:
-        batch = Batch(problem, basis, rows, penalised[members])
+        batch = make_batch(problem, basis, rows, penalised[members])
         shrinkage = batch.shrinkage(alphas[:, batch.responses], penalty.l1_ratio)
         tolerance = _tolerance(work, batch.dtype)
         W, converged = batch.solve(shrinkage, batch.start(start), tolerance, max_iter or MAX_ITER)
         return _solution(problem, batch, starts, W, converged, np.zeros_like(converged))
 
     def solve_plain(basis: Basis, rows: Array, members: Array) -> _Solution:
-        batch = Batch(problem, basis, rows, plain[members], pseudo_count=SEPARATION_ALPHA)
-        return _solution(problem, batch, starts, *_maximum_likelihood(batch))
+        batch = make_batch(problem, basis, rows, plain[members], pseudo_count=SEPARATION_ALPHA)
+        W, converged, separated = _maximum_likelihood(batch, batch.start(start if whole else None))
+        if whole is None and not batch.family.is_multistate:
+            for response in np.flatnonzero(~separated & (batch.tally.total > 0)).tolist():
+                _refine_with_statsmodels(batch, W, response)
+        return _solution(problem, batch, starts, W, converged, separated)
 
     rotate = penalty.l1_ratio == 0
-    solutions = [
-        *map_batches(
+    if whole is None:
+        solutions = map_batches(
             solve_penalised, problem, penalised, single=single, rotate=rotate, n_jobs=n_jobs
-        ),
-        *map_batches(solve_plain, problem, plain, single=False, rotate=True, n_jobs=1),
-    ]
+        )
+        solutions += map_batches(solve_plain, problem, plain, single=False, rotate=True, n_jobs=1)
+    else:
+        solutions = map_families(solve_penalised, problem, penalised, rotate=rotate)
+        solutions += map_families(solve_plain, problem, plain, rotate=True)
     _warn(problem, solutions, expect_convergence=max_iter is None)
     return _gather(problem, starts, solutions)
 
@@ -111,7 +134,7 @@ def _tolerance(work: int, dtype: Any) -> float:
     return 1e-15 if work < SMALL_WORK else 1e-9
 
 
-def _maximum_likelihood(batch: Batch) -> tuple[Array, Array, Array]:
+def _maximum_likelihood(batch: Batch, start: Array) -> tuple[Array, Array, Array]:
     """The parameters, and for each response whether it converged and whether it is separated.
 
     A response is separated if its fitted values are extreme, and still move as a tiny penalty
@@ -122,20 +145,22 @@ def _maximum_likelihood(batch: Batch) -> tuple[Array, Array, Array]:
         alphas = np.full((2, len(batch.responses)), alpha)
         return batch.solve(batch.shrinkage(alphas, 0), W, 1e-15, MAX_ITER)
 
-    held, _ = solve(SEPARATION_ALPHA, batch.start())
+    held, _ = solve(SEPARATION_ALPHA, start)
     W, converged = solve(SEPARATION_ALPHA * 1e-4, held)
-    family, scores = batch.family, batch.data.scores(W)
+    separated = batch.data.partitions.sum(_count_runaways, W, held) > 0
+    W[:, separated] = held[:, separated]
+    return W, converged | separated, separated
+
+
+def _count_runaways(data: Likelihood, W: Array, held: Array) -> Array:
+    """(T,): the rows whose scores are extreme at W, and are not those at `held`."""
+    family, scores = data.family, data.scores(W)
     if family.n_states:
         is_extreme = family.log_probabilities(scores).min(axis=2) < -8
     else:
         is_extreme = (scores[..., 0] < -8) & (family.name in ("poisson", "negbin"))
-    moved = np.abs(scores - batch.data.scores(held)).max(axis=2, initial=0) > 0.1
-    separated = np.count_nonzero(batch.data.weighted((is_extreme & moved)[..., None]), (0, 2)) > 0
-    W[:, separated] = held[:, separated]
-    if not family.is_multistate:
-        for response in np.flatnonzero(~separated & (batch.total > 0)).tolist():
-            _refine_with_statsmodels(batch, W, response)
-    return W, converged | separated, separated
+    moved = np.abs(scores - data.scores(held)).max(axis=2, initial=0) > 0.1
+    return np.count_nonzero(data.weighted((is_extreme & moved)[..., None]), (0, 2))
 
 
 def _refine_with_statsmodels(batch: Batch, W: Array, response: int) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from mtgraph.glm.cells import derivatives
 from mtgraph.glm.design import Columns
 from mtgraph.glm.families import Family
+from mtgraph.partitions import Partitions
 from mtgraph.rows import Array
 
 
@@ -30,6 +31,11 @@ class Likelihood:
     weights: Array | None
     offset: Array | None
     dispersion: Array
+
+    @property
+    def partitions(self) -> Partitions["Likelihood"]:
+        """Its rows as one block. Code that sums over them also serves a `SummedLikelihood`."""
+        return Partitions([self])
 
     def at(self, W: Array, caution: float = 0.0) -> "LikelihoodAt":
         """The negative log-likelihood and its derivatives at the parameters W."""

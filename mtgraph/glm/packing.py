@@ -46,9 +46,7 @@ def map_batches(
 
     def run(one: Pack) -> list[Result]:
         X = problem.X if len(one.rows) == problem.n_rows else problem.X[one.rows]
-        by_family = defaultdict(list)
-        for member in one.members:
-            by_family[problem.families[responses[member]]].append(member)
+        by_family = _by_family(problem, responses, one.members)
         dtype = np.float32 if single and all(map(_is_logistic, by_family)) else np.float64
         basis = Basis(X, dtype, rotate, _row_weights(problem, one.rows))
         chunks: list[Array] = []
@@ -62,6 +60,29 @@ def map_batches(
     large = [run(one) for one in packs if len(one.members) > PANEL]
     small = map_threads(run, [one for one in packs if len(one.members) <= PANEL], n_jobs)
     return [result for results in large + small for result in results]
+
+
+def map_families(
+    function: Callable[[Basis, Array, Array], Result],
+    problem: Problem,
+    responses: Array,
+    *,
+    rotate: bool,
+) -> list[Result]:
+    """As `map_batches`, with as few batches as can be, and a basis that serves other rows too."""
+    if not len(responses):
+        return []
+    rows = np.arange(problem.n_rows)
+    basis = Basis(problem.X, np.float64, rotate, _row_weights(problem, rows), complete=True)
+    by_family = _by_family(problem, responses, np.arange(len(responses)))
+    return [function(basis, rows, np.array(members)) for members in by_family.values()]
+
+
+def _by_family(problem: Problem, responses: Array, members: Array) -> dict[Family, list[int]]:
+    by_family = defaultdict(list)
+    for member in members:
+        by_family[problem.families[responses[member]]].append(member)
+    return by_family
 
 
 def _row_weights(problem: Problem, rows: Array) -> Array | None:

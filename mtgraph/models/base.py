@@ -16,8 +16,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from mtgraph import losses
 from mtgraph.distributions.base import Distribution
-from mtgraph.features import fit_encoder
+from mtgraph.features import FeatureEncoder, fit_encoder
 from mtgraph.models.data import TrainingData, check_groups, check_offset
+from mtgraph.models.lazily import lazily_on_dask
+from mtgraph.partitions import is_dask, refuse_dask
 from mtgraph.rows import Array, Lazy, check_weights, dense
 from mtgraph.tables import as_array, some, with_rows
 from mtgraph.targets import DISCRETE_KINDS, Targets, TargetSpace, kind_of_family, read_targets
@@ -57,6 +59,12 @@ class Model(BaseEstimator):
     _takes_offset: ClassVar[bool] = False
     _binary_only: ClassVar[bool] = False
     _has_distribution: ClassVar[bool] = True
+    _fits_out_of_core: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "predict" in vars(cls):
+            cls.predict = lazily_on_dask(cls.predict)  # type: ignore[method-assign]
 
     def fit(
         self,
@@ -75,7 +83,8 @@ class Model(BaseEstimator):
         Parameters
         ----------
         X : array, sparse matrix or frame of shape (n, d)
-            NaN is imputed, and categories are one-hot coded.
+            NaN is imputed, and categories are one-hot coded. If it is a Dask array or frame, some
+            models fit without loading it, and the others refuse it.
         Y : array, sparse matrix or frame of shape (n, m) or (n,)
             NaN or None means not observed.
         sample_weight : (n,)
@@ -91,16 +100,30 @@ class Model(BaseEstimator):
         y
             scikit-learn's name for `Y`.
         """
-        targets = self._read_targets(y if Y is None else Y, observed, target_names)
-        self._fit_input(X, targets, sample_weight, groups, offset)
+        Y = y if Y is None else Y
+        if is_dask(X) and self._fits_out_of_core and Y is not None:
+            self._fit_out_of_core(X, Y, sample_weight, groups, offset, observed, target_names)
+        else:
+            for given in (X, sample_weight, groups):
+                refuse_dask(given)
+            targets = self._read_targets(Y, observed, target_names)
+            self._fit_input(X, targets, sample_weight, groups, offset)
         self._end_fit()
         return self
 
     @available_if(lambda model: model._has_distribution)
     def predict_distribution(self, X: Any, offset: Any = None) -> Any:
         """P(Y | x) for each row of `X`, as a `Distribution` to query."""
+        if is_dask(X):
+            raise ValueError(
+                "A distribution holds its rows in memory. predict(X, loss=...) and predict_proba "
+                "take Dask input; for other queries, ask each block, as in "
+                "X.map_partitions(lambda part: model.predict_distribution(part).mode()), "
+                "or X.map_blocks for an array."
+            )
         return self._query(X, offset, copy=True)
 
+    @lazily_on_dask
     def predict(self, X: Any, loss: Any = None, offset: Any = None) -> Any:
         """The decision of least expected `loss`, by default the model's own, in the form of Y."""
         return self._in_form_of_y(
@@ -108,6 +131,7 @@ class Model(BaseEstimator):
         )
 
     @available_if(lambda model: model._has_marginals())
+    @lazily_on_dask
     def predict_proba(self, X: Any, offset: Any = None) -> Any:
         """The marginals (n, m). If Y was 1-D, a column for each class."""
         p = self._query(X, offset)
@@ -115,7 +139,10 @@ class Model(BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """As in scikit-learn: the share of wholly right rows, or the mean R² over targets."""
+        refuse_dask(X)
         predicted = self.predict(X, **({} if offset is None else {"offset": offset}))
+        if self.space_.hierarchy:  # y is closed, and gets the labels that it has no column for
+            y, predicted = self.space_.encode(y), self.space_.encode_as_given(predicted)
         if self.space_.is_discrete:
             return 1 - losses.SubsetZeroOne()(y, predicted, sample_weight)
         real = self.space_.as_real(self.space_.n_states == 0)
@@ -130,6 +157,30 @@ class Model(BaseEstimator):
 
     def _fit_input(self, X: Any, targets: Targets, weights: Any, groups: Any, offset: Any) -> None:
         self._fit(self._prepare(X, targets, weights, groups, offset))
+
+    def _fit_out_of_core(
+        self, X: Any, Y: Any, weights: Any, groups: Any, offset: Any, observed: Any, names: Any
+    ) -> None:
+        """Call ``_fit(sample, whole)``, which a model with `_fits_out_of_core` accepts.
+
+        `whole` is all the rows, as `Partitions` of `TrainingData`. The sample is for what a fit
+        only chooses or starts from, such as its penalty and its graph.
+        """
+        from mtgraph.models.on_dask.training import DaskInput
+
+        if observed is not None:
+            raise ValueError("With Dask input, mark unobserved cells by NaN, not observed=.")
+        if getattr(self, "estimator", None) is not None:
+            raise ValueError(
+                "estimator= cannot be fitted block by block. Leave it out to fit GLMs on all the "
+                "rows, or fit on a sample in memory."
+            )
+        given = DaskInput(X, Y, weights, groups, offset, self.features)
+        space = self._read_targets(given.Y, None, names).space
+        self._begin_fit(space, needs_offset=offset is not None)
+        encoder, *data = given.encode(space, self.standardize, self.seed_)
+        self._keep_encoder(encoder)
+        self._fit(*data)  # type: ignore[arg-type]
 
     def _fit(self, data: TrainingData) -> None:
         """Set the fitted attributes. `encoder_.to_raw` puts coefficients in raw units."""
@@ -157,13 +208,17 @@ class Model(BaseEstimator):
         weights = check_weights(sample_weight, n_rows)
         groups, offset = check_groups(groups, n_rows), check_offset(offset, space, n_rows)
         self._begin_fit(space, needs_offset=offset is not None)
-        self.encoder_, features = fit_encoder(
+        encoder, features = fit_encoder(
             X, Y, weights, standardize=self.standardize, features=self.features, seed=self.seed_
         )
-        if self.encoder_.transformer is None:
-            self.n_features_in_ = self.encoder_.columns.count
+        self._keep_encoder(encoder)
         data = TrainingData(None, Y, space, weights, groups, offset, self.seed_)
         return replace(data if weights.all() else data[weights > 0], X=features)
+
+    def _keep_encoder(self, encoder: FeatureEncoder) -> None:
+        self.encoder_ = encoder
+        if encoder.transformer is None:
+            self.n_features_in_ = encoder.columns.count
 
     def _begin_fit(self, space: TargetSpace, *, needs_offset: bool) -> None:
         if self._binary_only:
@@ -235,7 +290,7 @@ class Model(BaseEstimator):
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         shown = copy.copy(self)
         if isinstance(graph := vars(self).get("graph"), nx.Graph):
-            vars(shown)["graph"] = _Verbatim(f"<{graph}>")
+            shown.__dict__["graph"] = _Verbatim(f"<{graph}>")
         return BaseEstimator.__repr__(shown, N_CHAR_MAX)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -17,6 +17,7 @@ from mtgraph.models.joint.undirected.crf_fitting import Trainer
 from mtgraph.models.joint.undirected.layout import PairLayout, row_cost
 from mtgraph.models.joint.undirected.likelihood import Likelihood, Objective, PseudoLikelihood
 from mtgraph.models.joint.undirected.margins import margin_loss
+from mtgraph.partitions import Partitions
 from mtgraph.rows import Array, dense
 from mtgraph.structure.residuals import column_families
 
@@ -73,6 +74,7 @@ class CRF(UndirectedModel, Explained):
     """
 
     _takes_offset = True
+    _fits_out_of_core = True
 
     def __init__(
         self,
@@ -111,7 +113,7 @@ class CRF(UndirectedModel, Explained):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _fit(self, data: TrainingData) -> None:
+    def _fit(self, data: TrainingData, whole: Partitions[TrainingData] | None = None) -> None:
         layout = self._learn_layout(data)
         objective, problem = self._objective(layout, len(data)), independent_problem(data)
         is_pseudo = isinstance(objective, PseudoLikelihood)
@@ -122,22 +124,31 @@ class CRF(UndirectedModel, Explained):
             penalty = glm.choose_penalty(problem, held_out, self.l1_ratio, n_jobs=self.n_jobs)
         alphas = np.full(3, float(penalty.alpha))
         if layout.n_pairs or self.margin is not None:
-            alphas = self._fit_jointly(data, objective, alphas)
+            alphas = self._fit_jointly(data, whole, objective, alphas)
         else:
-            fitted = glm.fit(problem, penalty, n_jobs=self.n_jobs)
-            self._store(data, fitted.intercept, fitted.coef, np.empty(0))
+            problems = whole.map(independent_problem) if whole else None
+            fitted = glm.fit(problem, penalty, n_jobs=self.n_jobs, whole=problems)
+            self._store(fitted.intercept, fitted.coef, np.empty(0))
         self.alpha_, self.edge_alpha_, self.edge_feature_alpha_ = alphas.tolist()
 
-    def _fit_jointly(self, data: TrainingData, objective: Objective, alphas: Array) -> Array:
+    def _fit_jointly(
+        self,
+        data: TrainingData,
+        whole: Partitions[TrainingData] | None,
+        objective: Objective,
+        alphas: Array,
+    ) -> Array:
         """Start from independent GLMs at `alphas`, and return the penalties that were used."""
         least = LEAST_ALPHA * feature_spread(data) ** (1 - self.l1_ratio / 2)
         gentle = glm.Penalty(max(alphas[0] or 1.0, least), l1_ratio=self.l1_ratio)
         start = glm.fit(independent_problem(data), gentle, n_jobs=self.n_jobs)
-        trainer = Trainer(data, objective, start, self.edge_features, self.l1_ratio, self.n_jobs)
+        trainer = Trainer(
+            data, objective, start, self.edge_features, self.l1_ratio, self.n_jobs, whole
+        )
         if self._tunes and objective.layout.n_pairs:
             held_out = data.held_out(N_FOLDS)[: 1 if len(data) >= MANY_ROWS else None]
             alphas = trainer.choose(gentle.alpha, least, held_out)
-        self._store(data, *trainer.fit(alphas, self.verbose))
+        self._store(*trainer.fit(alphas, self.verbose))
         return alphas
 
     def _objective(self, layout: PairLayout, n_rows: int) -> Objective:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import networkx as nx
@@ -20,7 +21,13 @@ from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.directed_fit import InputScaling, RegressionFitter, families_of
 from mtgraph.models.joint.estimators import EstimatorFitter
 from mtgraph.models.joint.explain import Explained, Node, Terms
-from mtgraph.models.joint.missing import fit_estimators_by_em, fit_regressions_by_em, hidden_cells
+from mtgraph.models.joint.missing import (
+    fit_estimators_by_em,
+    fit_regressions_by_em,
+    hidden_cells,
+    refuse_gaps,
+)
+from mtgraph.partitions import Partitions, itemwise
 from mtgraph.rows import Array, Lazy, Matrix, dense
 from mtgraph.targets import Targets, read_targets
 
@@ -56,13 +63,19 @@ class DirectedModel(Explained):
     estimator: Any = None
     inference: str = "auto"
     _takes_offset = True
+    _fits_out_of_core = True
     _is_chain = False
 
     def _network(self, data: TrainingData) -> Network:
         raise NotImplementedError
 
-    def _fit(self, data: TrainingData) -> None:
-        self._fit_factors(data, self._network(data))
+    def _fit(self, data: TrainingData, whole: Partitions[TrainingData] | None = None) -> None:
+        network = self._network(data)
+        if whole and np.isfinite(network.ranges).any():
+            extremes = np.array(whole.reduce(itemwise(np.fmin, np.fmax), _extremes))
+            network = Network.of(data.space, extremes, network.edges, network.order)
+        blocks = whole.map(_without_hidden_cells, network) if whole else None
+        self._fit_factors(data, network, whole=blocks)
         # Refuse an `inference` that cannot be had now, and not at the first prediction.
         self._distribution(Lazy(lambda X: X, data.X[:0]), None)
 
@@ -72,6 +85,7 @@ class DirectedModel(Explained):
         network: Network,
         cells: Matrix | None = None,
         penalty_groups: Array | None = None,
+        whole: Partitions[tuple[TrainingData, Matrix | None]] | None = None,
     ) -> None:
         """Set `factors_`, and the penalties if they are GLMs.
 
@@ -81,6 +95,8 @@ class DirectedModel(Explained):
             For a network without edges: the rows that each target learns from.
         penalty_groups : (m,), optional
             Targets with the same value share their automatic penalty.
+        whole : optional
+            All the rows, each block with its `cells`, if `data` is only a sample of them.
         """
         families = families_of(data.space, self.family)
         if (hidden := hidden_cells(network, data.Y)) is not None:
@@ -93,12 +109,14 @@ class DirectedModel(Explained):
                 fit(data) if hidden is None else fit_estimators_by_em(fit, data, hidden)
             )
             return
-        scaling = InputScaling.of(network, data, self.standardize)
+        rows = whole.map(itemgetter(0)) if whole else Partitions([data])
+        scaling = InputScaling.of(network, rows, self.standardize)
         fitter = RegressionFitter(network, families, self.encoder_, scaling, self.n_jobs)
         problem = fitter.problem(data, cells)
         penalty = fitter.penalty(problem, data, self.alpha, self.l1_ratio, penalty_groups)
-        if hidden is None:
-            fitted = glm.fit(problem, penalty, n_jobs=self.n_jobs)
+        if hidden is None or whole:
+            problems = whole.map(lambda block: fitter.problem(*block)) if whole else None
+            fitted = glm.fit(problem, penalty, n_jobs=self.n_jobs, whole=problems)
         else:
             fitted = fit_regressions_by_em(fitter, data, hidden, penalty, self.verbose)
         self.factors_, self.input_scale_ = fitter.factors(fitted), scaling.scale
@@ -194,3 +212,13 @@ class DirectedModel(Explained):
             parents,
             fitted.dispersion[target],
         )
+
+
+def _extremes(data: TrainingData) -> tuple[Array, Array]:
+    return np.fmin.reduce(data.Y), np.fmax.reduce(data.Y)
+
+
+def _without_hidden_cells(data: TrainingData, network: Network) -> tuple[TrainingData, Any]:
+    if (hidden := hidden_cells(network, data.Y)) is not None:
+        refuse_gaps(data.space, hidden.sum(axis=0), "while a target below it is observed")
+    return data, None

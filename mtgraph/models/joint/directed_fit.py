@@ -13,6 +13,7 @@ from mtgraph.distributions.network import Network
 from mtgraph.distributions.regressions import Regressions
 from mtgraph.features import FeatureEncoder, Scaling
 from mtgraph.models.data import TrainingData
+from mtgraph.partitions import Partitions
 from mtgraph.rows import Array, Matrix
 from mtgraph.targets import TargetSpace
 
@@ -43,17 +44,14 @@ class InputScaling(Scaling):
     """Scales the inputs of numeric parents, so that their units do not change the answer."""
 
     @classmethod
-    def of(cls, network: Network, data: TrainingData, standardize: bool) -> Self:
+    def of(cls, network: Network, rows: Partitions[TrainingData], standardize: bool) -> Self:
         n_inputs = network.input_starts[-1]
         fill, center, scale = np.zeros(n_inputs), np.zeros(n_inputs), np.ones(n_inputs)
-        if len(network.edges) and not sparse.issparse(data.Y):
-            inputs = network.inputs(data.Y)
-            shares = data.weights[:, None] * ~np.isnan(inputs)
-            shares /= np.maximum(shares.sum(axis=0), 1e-300)
-            fill = np.nansum(shares * inputs, axis=0)
+        if len(network.edges):
+            fill = np.divide(*rows.sum(_input_sums, network, fill, 1))
             if standardize and not network.space.is_discrete:
                 numeric = network.space.n_states[network.input_owners] == 0
-                spread = np.sqrt(np.nansum(shares * (inputs - fill) ** 2, axis=0))
+                spread = np.sqrt(np.divide(*rows.sum(_input_sums, network, fill, 2)))
                 varies = spread > 1e-14 * np.abs(fill)
                 center, scale = fill * numeric, np.where(numeric & varies, spread, 1.0)
         return cls(fill, center, scale)
@@ -63,6 +61,17 @@ class InputScaling(Scaling):
         if not len(network.edges):
             return sparse.csc_array((Y.shape[0], len(self.fill)))
         return self.standardize(self.impute(network.inputs(Y)))
+
+
+def _input_sums(
+    data: TrainingData, network: Network, origin: Array, power: int
+) -> tuple[Array, Array]:
+    """(q,) each: the weighted sum of ``(input - origin) ** power``, and the weight behind it."""
+    if sparse.issparse(data.Y):  # its gaps are filled with 0, so that it stays sparse
+        return np.zeros_like(origin), np.ones_like(origin)
+    inputs = network.inputs(data.Y)
+    weights = data.weights[:, None] * ~np.isnan(inputs)
+    return np.nansum(weights * (inputs - origin) ** power, axis=0), weights.sum(axis=0) + 1e-300
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from mtgraph.features import FeatureEncoder
 from mtgraph.glm import Family
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.directed_fit import InputScaling
+from mtgraph.partitions import Partitions
 from mtgraph.progress import progress
-from mtgraph.rows import Array, Matrix, dense, map_blocks, map_threads
+from mtgraph.rows import Array, Matrix, beside, dense, map_blocks, map_threads, with_int32_indices
 
 FLOOR = 1e-12  # no state is impossible, so that any evidence can be conditioned on
 N_FOLDS = 3
@@ -57,7 +58,7 @@ class Estimators(Factors):
         parents = (parents - self.scaling.center[seen]) / self.scaling.scale[seen]
 
         def predict(part: slice) -> Array:
-            return _predict(member, _beside(base[rows[part]], parents[part]), family.n_states)
+            return _predict(member, beside(base[rows[part]], parents[part]), family.n_states)
 
         row_size = base.size // max(base.shape[0], 1) + len(seen)
         predicted = map_blocks(predict, len(rows), row_size // 16)[inverse]
@@ -81,7 +82,7 @@ class EstimatorFitter:
     def fit(self, data: TrainingData, network: Network, cells: Matrix | None = None) -> Estimators:
         """Fit on the rows where a target is observed, and where `cells` (n, m) is true if given."""
         self._check(data)
-        scaling = InputScaling.of(network, data, self.standardize)
+        scaling = InputScaling.of(network, Partitions([data]), self.standardize)
         Y, Z = (
             sparse.csc_array(a) if sparse.issparse(a) else a
             for a in (data.Y, scaling(network, data.Y))
@@ -94,7 +95,7 @@ class EstimatorFitter:
             y, family = dense(Y[:, [target]])[:, 0], self.families[target]
             counts = True if mask is None else dense(mask[:, [target]])[:, 0] != 0
             rows = np.flatnonzero(~np.isnan(y) & counts)
-            design = _beside(data.X, Z[:, network.seen_by(target)])[rows]
+            design = beside(data.X, Z[:, network.seen_by(target)])[rows]
             member = self._fit_one(design, y[rows], data.weights[rows], family, data.seed)
             if not family.has_dispersion or not len(rows):
                 return member, 1.0
@@ -174,19 +175,10 @@ def _predict(member: Any, design: Matrix, n_states: int) -> Array:
 
 
 def _accepted(member: Any, design: Matrix) -> Matrix:
-    """`design` in a form that the estimator takes. Trees want 32-bit indices."""
+    """`design` in a form that the estimator takes."""
     if not sparse.issparse(design) or not get_tags(member).input_tags.sparse:
         return dense(design)
-    indices, starts = sparse.safely_cast_index_arrays(design, np.int32)
-    return sparse.csr_array((design.data, indices, starts), design.shape)
-
-
-def _beside(X: Matrix, Z: Matrix) -> Matrix:
-    if not Z.shape[1]:
-        return X
-    if sparse.issparse(X):
-        return sparse.hstack([X, sparse.csr_array(Z)], format="csr")
-    return np.hstack([X, dense(Z)])
+    return with_int32_indices(design)
 
 
 def _distinct_cases(inputs: Array, n_rows: int) -> tuple[Array, Array, Array]:

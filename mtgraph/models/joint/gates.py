@@ -11,6 +11,7 @@ from scipy.special import logit
 from mtgraph.distributions.network import Factors
 from mtgraph.distributions.regressions import Regressions
 from mtgraph.models.data import TrainingData
+from mtgraph.partitions import Partitions
 from mtgraph.rows import Array, Matrix
 from mtgraph.targets import TargetSpace
 from mtgraph.targets.taxonomy import in_every_row, observed_cells, without
@@ -33,9 +34,9 @@ class Gates:
         roots = in_every_row(hierarchy.n_parents == 0, len(data))
         return replace(data, Y=on), without(hierarchy.opened(on) + roots, unknown)
 
-    def smoothed(self, factors: Any, data: TrainingData, cells: sparse.csr_array) -> Factors:
+    def smoothed(self, factors: Any, blocks: Partitions[tuple[TrainingData, Matrix]]) -> Factors:
         """`factors` in which a gate that never varied has one more row, at its level's rate."""
-        reached, opened = data.weights @ cells, data.weights @ (cells * data.Y)
+        reached, opened = blocks.sum(_reached_and_opened)
         by_level = np.bincount(self.levels, opened) + 0.5, np.bincount(self.levels, reached) + 1
         rates = (opened + np.divide(*by_level)[self.levels]) / (reached + 1)
         is_constant = (opened == 0) | (opened == reached)
@@ -91,7 +92,7 @@ class Forks(Gates):
             reached, (unknown @ choices).sign()
         )
 
-    def smoothed(self, factors: Any, data: TrainingData, cells: sparse.csr_array) -> Factors:
+    def smoothed(self, factors: Any, blocks: Partitions[tuple[TrainingData, Matrix]]) -> Factors:
         return factors  # the fitters already give a softmax's unseen states half a row
 
     def of_scores(self, scores: Matrix) -> Matrix:
@@ -115,3 +116,8 @@ class Forks(Gates):
         gates = np.searchsorted(self._owners, self.space.taxonomy.parent)
         places = np.argsort(np.argsort(gates, kind="stable"))
         return gates, places - np.searchsorted(np.sort(gates), gates) + 1
+
+
+def _reached_and_opened(block: tuple[TrainingData, Matrix]) -> tuple[Array, Array]:
+    data, cells = block
+    return data.weights @ cells, data.weights @ (cells * data.Y)

@@ -24,11 +24,12 @@ from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.descent import likely_labels
 from mtgraph.models.joint.directed import DirectedModel
 from mtgraph.models.joint.gates import Forks, Gates
-from mtgraph.models.lazily import lazily_on_dask
+from mtgraph.models.joint.missing import refuse_gaps
+from mtgraph.partitions import Partitions
 from mtgraph.progress import progress
 from mtgraph.rows import Array, Lazy, Matrix, computed, dense, map_blocks
 from mtgraph.targets import Targets, evidence_from_codes, read_targets
-from mtgraph.targets.hierarchical import with_hierarchy
+from mtgraph.targets.hierarchical import require_one_path, with_hierarchy
 from mtgraph.targets.taxonomy import Taxonomy, cells_where, observed_cells, without
 
 EM_ROUNDS = 6
@@ -110,19 +111,23 @@ class Hierarchy(DirectedModel):
     def _read_targets(self, Y: Any, observed: Any, names: Any) -> Targets:
         return with_hierarchy(read_targets(Y, None, observed, names), self.graph, self.exclusive)
 
-    def _fit(self, data: TrainingData) -> None:
+    def _fit(self, data: TrainingData, whole: Partitions[TrainingData] | None = None) -> None:
         self.gates_ = (Forks if self.exclusive else Gates)(data.space)
         self._distribution_of(Lazy(lambda X: X, data.X[:0]))  # a bad `inference` fails at once
-        self._fit_gates(data)
+        self._fit_gates(data, whole.map(_checked_block) if whole else None)
         if (hidden := _hidden_cells(data.space.taxonomy, data.Y)).nnz:
             for _ in progress(range(EM_ROUNDS), "EM", self.verbose):
                 self._fit_gates(self._completed(data, hidden))
 
-    def _fit_gates(self, data: TrainingData) -> None:
+    def _fit_gates(self, data: TrainingData, whole: Partitions[TrainingData] | None = None) -> None:
         by_gate, cells = self.gates_.regressions(data)
-        self._fit_factors(by_gate, Network.of(by_gate.space, by_gate.Y), cells, self.gates_.levels)
+        network = Network.of(by_gate.space, by_gate.Y)
+        blocks = whole.map(self.gates_.regressions) if whole else None
+        self._fit_factors(by_gate, network, cells, self.gates_.levels, blocks)
         if data.offset is None and (self.estimator is not None or np.any(self.alpha_)):
-            self.factors_ = self.gates_.smoothed(self.factors_, by_gate, cells)
+            self.factors_ = self.gates_.smoothed(
+                self.factors_, blocks or Partitions([(by_gate, cells)])
+            )
 
     def _completed(self, data: TrainingData, hidden: sparse.csr_array) -> TrainingData:
         """The E step: each row with `hidden` cells becomes some draws of them, given the rest."""
@@ -152,7 +157,6 @@ class Hierarchy(DirectedModel):
             groups=rows if data.groups is None else data.groups[rows],  # draws share a fold
         )
 
-    @lazily_on_dask
     def predict(self, X: Any, loss: Any = None, offset: Any = None) -> Any:
         """The decision of least expected `loss` among the label sets that the hierarchy allows."""
         check_is_fitted(self)
@@ -214,6 +218,15 @@ class Hierarchy(DirectedModel):
         codes = dense(self.space_.encode(Y))
         reached = np.where(self.space_.taxonomy.has_parents(codes == 1), codes, np.nan)
         return super().glm(target, X, Targets(self.space_, reached), sample_weight, offset, groups)
+
+
+def _checked_block(data: TrainingData) -> TrainingData:
+    """Refuse what `with_hierarchy` would, and what needs EM."""
+    if data.space.taxonomy.exclusive:
+        require_one_path(data.space, data.Y)
+    if (hidden := _hidden_cells(data.space.taxonomy, data.Y)).nnz:
+        refuse_gaps(data.space, hidden.sum(axis=0), "while a label that depends on it is off")
+    return data
 
 
 def _in_raw_units(encoder: FeatureEncoder, X: Matrix) -> Matrix:

@@ -8,7 +8,7 @@ posterior probability, and the factors are fitted again: the EM algorithm.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import networkx as nx
 import numpy as np
@@ -23,7 +23,8 @@ from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.directed_fit import RegressionFitter
 from mtgraph.progress import progress
 from mtgraph.rows import Array, Lazy, Matrix, dense, map_blocks, row_blocks
-from mtgraph.targets import evidence_from_codes
+from mtgraph.tables import some
+from mtgraph.targets import TargetSpace, evidence_from_codes
 
 MAX_CELLS = 2**22  # of the completed X and Y together; rows that would pass this are sampled
 MIN_COMPLETIONS = 8  # so many are always affordable for a row
@@ -54,6 +55,15 @@ def hidden_cells(network: Network, Y: Matrix) -> Array | None:
     missing = np.isnan(dense(Y))
     hidden = missing & network.upstream(~missing)
     return hidden if hidden.any() else None
+
+
+def refuse_gaps(space: TargetSpace, culprits: Array, circumstance: str) -> NoReturn:
+    """EM holds completions of the rows, so it cannot run on Dask input. `culprits` is (m,)."""
+    raise ValueError(
+        f"Target {some(space.names[j] for j in np.flatnonzero(culprits))} is missing "
+        f"{circumstance}. That needs EM, which takes no Dask input. Drop those rows, fit on a "
+        "sample in memory, or use mt.CRF on a narrow graph, which sums gaps out."
+    )
 
 
 def fit_regressions_by_em(

@@ -141,7 +141,7 @@ class StructuredSVM(UndirectedModel):
         self.objective_, self.duality_gap_, self.gap_is_certified_ = final.solve(
             self.alpha_, self.tol, rounds
         )
-        self._store(data, final.intercept.copy(), final.coef, final.couplings)
+        self._store(final.intercept.copy(), final.coef, final.couplings)
         if self.duality_gap_ > self.tol:
             warnings.warn(
                 f"The SVM stopped at a duality gap of {self.duality_gap_:.1%}. "

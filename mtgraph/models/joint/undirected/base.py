@@ -67,7 +67,7 @@ class UndirectedModel(Model):
 
     def _learn_layout(self, data: TrainingData) -> PairLayout:
         data.space.require(data.space.n_states > 0, type(self).__name__, "discrete")
-        if not (self._tunes or (isinstance(self.alpha, Real) and 0 <= self.alpha < np.inf)):
+        if not (self._tunes or (isinstance(self.alpha, Real) and 0 <= float(self.alpha) < np.inf)):
             raise ValueError(f"alpha must be 'auto' or a number >= 0, not {self.alpha!r}.")
         self.edge_columns_ = learn_edges(
             nx.Graph() if self.graph is None else self.graph,
@@ -85,14 +85,22 @@ class UndirectedModel(Model):
         return isinstance(self.alpha, str) and self.alpha == "auto"
 
     def _store(
-        self, data: TrainingData, intercept: Array, coef: Matrix, couplings: Array, by_x: Any = None
+        self,
+        intercept: Array,
+        coef: Matrix,
+        couplings: Array,
+        by_x: Any = None,
+        effects: Any = None,
     ) -> None:
-        """Keep coefficients (d, K), and any `by_x` (d, P), of the standardised features."""
+        """Keep coefficients (d, K), and any `by_x` (d, P), of the standardised features.
+
+        With `by_x`, `effects` are the couplings at the average x.
+        """
         coef, self.intercept_ = self.encoder_.to_raw(coef, intercept)
         self.coef_, self.edge_coef_ = coef.T, np.empty((len(couplings), 0))
         self.edge_effects_ = self.edge_intercept_ = couplings
         if by_x is not None:
-            self.edge_effects_ = couplings + (data.X.T @ data.weights / data.weights.sum()) @ by_x
+            self.edge_effects_ = effects
             by_x, self.edge_intercept_ = self.encoder_.to_raw(by_x, couplings)
             self.edge_coef_ = by_x.T
 

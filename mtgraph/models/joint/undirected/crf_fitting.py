@@ -14,9 +14,11 @@ from mtgraph.glm.design import Basis
 from mtgraph.glm.tuning import descend
 from mtgraph.inference import engine_for
 from mtgraph.models.data import TrainingData
+from mtgraph.models.joint.missing import refuse_gaps
 from mtgraph.models.joint.undirected.curvature import Curvature
 from mtgraph.models.joint.undirected.likelihood import Examples, Objective, PseudoLikelihood
 from mtgraph.models.joint.undirected.quasi_newton import minimise
+from mtgraph.partitions import Partitions
 from mtgraph.progress import progress
 from mtgraph.rows import Array, check_size, dense, map_blocks
 from mtgraph.tables import some
@@ -36,6 +38,7 @@ class Trainer:
     """One CRF on one data set. Parameters are W and J of `Objective`, end to end, in `basis`.
 
     Penalties come in threes: for the features, the edges at the average x, and the edges' features.
+    If `data` is only a sample of the `whole`, it gives the penalties, the start and the curvature.
     """
 
     def __init__(
@@ -46,39 +49,53 @@ class Trainer:
         edge_features: bool,
         l1_ratio: float,
         n_jobs: int | None,
+        whole: Partitions[TrainingData] | None = None,
     ) -> None:
         self.objective, self.layout, self.n_jobs = objective, objective.layout, n_jobs
         self.is_pseudo = isinstance(objective, PseudoLikelihood)
         pair_ratio = max(l1_ratio, PAIR_L1_RATIO) if self.is_pseudo else l1_ratio
         self.l1_ratios = np.array([l1_ratio, pair_ratio, l1_ratio])
-        self.basis = Basis(data.X, np.float64, l1_ratio == 0, data.weights)
+        self.basis = Basis(data.X, np.float64, l1_ratio == 0, data.weights, complete=bool(whole))
         self.n_features, self.rng = data.X.shape[1], np.random.default_rng(data.seed)
         self.rows = Examples(self.basis.columns.matrix, dense(data.Y), data.weights, data.offset)
+        basis = self.basis.on(data.X[:0]) if whole else None  # without the sample's rows
+        self.whole = whole.map(_examples, basis, self.is_pseudo) if whole else None
+        sums = self._all_rows.sum(lambda rows: rows.weights @ rows.X)
         W = self.basis.from_features(
             independent.intercept, dense(independent.coef)[self.basis.kept]
         )
         self.shapes = W.shape, (len(W) if edge_features else 1, self.layout.n_pairs)
         check_size((40, *self.shapes[1]))  # the optimiser holds about this many copies
         self.start = _joined(W, np.zeros(self.shapes[1]))
-        self.edge_centre = (data.weights @ self.rows.X / data.weights.sum())[1 : self.shapes[1][0]]
+        self.edge_centre = sums[1 : self.shapes[1][0]] / sums[0]
         is_small = len(data) * len(self.start) < SMALL_WORK
         self.tolerance = FULL_PRECISION if is_small else TOLERANCE
         self.trial_tolerance = FULL_TRIAL_PRECISION if is_small else TRIAL_TOLERANCE
-        self.curvature = self._curvature(independent.scores(data.X, offset=data.offset))
+        self.curvature = self._curvature(independent.scores(data.X, offset=data.offset), sums[0])
         self.needs_draws = self.is_pseudo and np.isnan(self.rows.Y).any()
         if self.needs_draws:
             self._fill_gaps(self.start)
 
-    def fit(self, alphas: Array, verbose: Any) -> tuple[Array, Array, Array, Array | None]:
-        """The intercepts and coefficients of the scores, then those of the couplings."""
+    @property
+    def _all_rows(self) -> Partitions[Examples]:
+        return self.whole or Partitions([self.rows])
+
+    def fit(self, alphas: Array, verbose: Any) -> tuple[Any, ...]:
+        """What `UndirectedModel._store` takes."""
+        if self.whole:
+            gentle = np.where(alphas > 0, alphas, 1.0)
+            self.start = self._solve(
+                Partitions([self.rows]), gentle, self.start, self.trial_tolerance
+            )
         if self.needs_draws:
             found = self._stochastic_em(np.maximum(alphas, glm.SEPARATION_ALPHA), verbose)
         elif alphas.any():
-            found = self._solve(self.rows, alphas, self.start, self.tolerance, verbose)
+            found = self._solve(self._all_rows, alphas, self.start, self.tolerance, verbose)
         else:
             found = self._maximum_likelihood(verbose)
         W, J = self._uncentred(found)
-        return *self._of_features(W), *(self._of_features(J) if len(J) > 1 else (J[0], None))
+        edges = (*self._of_features(J), self._split(found)[1][0]) if len(J) > 1 else (J[0],)
+        return *self._of_features(W), *edges
 
     def choose(self, alpha: float, least: float, held_out: Array) -> Array:
         """The penalties with the best held-out loss, given the best `alpha` without edges.
@@ -108,7 +125,12 @@ class Trainer:
         return penalties(position)
 
     def _solve(
-        self, rows: Examples, alphas: Array, start: Array, tolerance: float, verbose: Any = False
+        self,
+        rows: Partitions[Examples],
+        alphas: Array,
+        start: Array,
+        tolerance: float,
+        verbose: Any = False,
     ) -> Array:
         pseudo_count = PSEUDO_COUNT if alphas[0] > glm.SEPARATION_ALPHA else glm.SEPARATION_ALPHA
         smoothing, varies = self._smoothing(rows, pseudo_count)
@@ -116,9 +138,8 @@ class Trainer:
         is_free = np.ones(len(start))
         self._split(is_free)[1][:] = varies[self.layout.left] & varies[self.layout.right]
         ridge, lasso = (self._spread(alphas * r) for r in (1 - self.l1_ratios, self.l1_ratios))
-        if sparse.issparse(rows.X) and tolerance >= TOLERANCE:
-            rows = replace(rows, X=rows.X.astype(np.float32))
-        chunks, ridges = self._chunks(rows), self._split(np.where(is_free, ridge, np.inf))
+        chunks = self._chunks(rows, single=tolerance >= TOLERANCE)
+        ridges = self._split(np.where(is_free, ridge, np.inf))
 
         def loss(parameters: Array) -> tuple[float, Array]:
             value, gradient = self._loss(parameters, chunks, smoothing)
@@ -137,27 +158,25 @@ class Trainer:
         return found
 
     def _loss(
-        self, parameters: Array, chunks: list[Examples], smoothing: Array
+        self, parameters: Array, chunks: Partitions[Partitions[Examples]], smoothing: Array
     ) -> tuple[float, Array]:
-        value, gradient = 0.0, np.zeros(len(parameters))
-        for chunk in chunks:
-            terms = self.objective(*self._uncentred(parameters), chunk, smoothing, self.n_jobs)
-            value += terms.value
-            gradient += _joined(terms.scores, terms.couplings)
+        arguments = self.objective, *self._uncentred(parameters), smoothing, self.n_jobs
+        value, *slopes = chunks.sum(Partitions.sum, _terms, *arguments)
+        gradient = _joined(*slopes)
         J = self._split(gradient)[1]
         J[1:] -= np.outer(self.edge_centre, J[0])
-        return value, gradient
+        return float(value), gradient
 
     def _maximum_likelihood(self, verbose: Any) -> Array:
         """There is no optimum if parameters still run off as a tiny penalty is lifted."""
         tiny = np.full(3, glm.SEPARATION_ALPHA)
-        held = self._solve(self.rows, tiny, self.start, FULL_PRECISION, verbose)
-        free = self._solve(self.rows, tiny / 1e4, held, FULL_PRECISION, verbose)
+        held = self._solve(self._all_rows, tiny, self.start, FULL_PRECISION, verbose)
+        free = self._solve(self._all_rows, tiny / 1e4, held, FULL_PRECISION, verbose)
         scores, couplings = self.objective.scores(
             *self._uncentred(free - held), replace(self.rows, offset=None)
         )
         pairs = (np.abs(np.atleast_2d(couplings)) > 0.5).any(axis=0)
-        moved = (np.abs(scores) > 0.5).any(axis=0) | ~self._smoothing(self.rows, 1)[1]
+        moved = (np.abs(scores) > 0.5).any(axis=0) | ~self._smoothing(self._all_rows, 1)[1]
         moved[self.layout.left[pairs]] = moved[self.layout.right[pairs]] = True
         if not moved.any():
             return free
@@ -176,7 +195,7 @@ class Trainer:
             self._fill_gaps(fits[-1])
             fits = [
                 *fits[1 - EM_AVERAGED :],
-                self._solve(self.rows, alphas, fits[-1], self.trial_tolerance),
+                self._solve(self._all_rows, alphas, fits[-1], self.trial_tolerance),
             ]
         return np.mean(fits, axis=0)
 
@@ -195,17 +214,17 @@ class Trainer:
         filled[gaps] = map_blocks(draw, len(gaps), engine.cells_per_row, self.n_jobs)
         self.rows = replace(self.rows, filled=filled)
 
-    def _smoothing(self, rows: Examples, pseudo_count: float) -> tuple[Array, Array]:
+    def _smoothing(self, rows: Partitions[Examples], pseudo_count: float) -> tuple[Array, Array]:
         """(K,) each: what gives unseen states `pseudo_count` rows, as in a GLM; and what varies."""
         space, states = self.layout.space, self.layout.states
         owner = space.target_of_state
-        seen = rows.weights @ (rows.Y[:, owner] == space.code_of_state)
+        seen = rows.sum(lambda some: some.weights @ (some.Y[:, owner] == space.code_of_state))
         total, n_unseen = (np.bincount(owner, values)[owner] for values in (seen, seen == 0))
         mass = (n_unseen > 0) * pseudo_count / (total + 2 * pseudo_count)
         shift = mass * ((seen == 0) / np.maximum(n_unseen, 1) - seen / np.maximum(total, 1e-300))
         return shift[states], ((seen > 0) & (seen < total))[states]
 
-    def _curvature(self, scores: Array) -> Curvature:
+    def _curvature(self, scores: Array, total_weight: float) -> Curvature:
         layout, Y = self.layout, self.rows.Y
         for target in np.flatnonzero(layout.space.n_states > 2):
             own = layout.owners == target
@@ -213,21 +232,23 @@ class Trainer:
         is_logit = layout.space.n_states[layout.owners] <= 2
         chances = np.where(is_logit, expit(scores), np.exp(np.minimum(scores, 0)))
         z = np.where(np.isnan(Y)[:, layout.owners], chances, layout.indicators(Y))
-        return Curvature(layout, self.basis.columns, z, chances, self.rows.weights)
+        weights = self.rows.weights * (total_weight / self.rows.weights.sum())
+        return Curvature(layout, self.basis.columns, z, chances, weights)
 
     def _of_features(self, parameters: Array) -> tuple[Array, Array]:
         coef = np.zeros((self.n_features, parameters.shape[1]))
         intercept, coef[self.basis.kept] = self.basis.to_features(parameters)
         return intercept, coef
 
-    def _share(self, shares: Array) -> Examples:
-        return replace(self.rows, weights=self.rows.weights * shares).take(shares > 0)
+    def _share(self, shares: Array) -> Partitions[Examples]:
+        return Partitions([replace(self.rows, weights=self.rows.weights * shares).take(shares > 0)])
 
-    def _chunks(self, rows: Examples) -> list[Examples]:
-        """Pieces whose scores fit in memory with ease."""
+    def _chunks(
+        self, rows: Partitions[Examples], single: bool = False
+    ) -> Partitions[Partitions[Examples]]:
+        """Each block in pieces whose scores fit in memory with ease."""
         per_row = self.layout.n_columns + self.layout.n_pairs * (self.shapes[1][0] > 1)
-        size = max(CHUNK_CELLS // per_row, 64)
-        return [rows.take(slice(at, at + size)) for at in range(0, len(rows.Y), size)]
+        return rows.map(_in_chunks, max(CHUNK_CELLS // per_row, 64), single)
 
     def _spread(self, penalties: Array) -> Array:
         """One of the three `penalties` for each parameter, and none for the intercepts."""
@@ -244,6 +265,25 @@ class Trainer:
     def _split(self, parameters: Array) -> tuple[Array, Array]:
         size = self.shapes[0][0] * self.shapes[0][1]
         return parameters[:size].reshape(self.shapes[0]), parameters[size:].reshape(self.shapes[1])
+
+
+def _examples(data: TrainingData, basis: Basis, is_pseudo: bool) -> Examples:
+    Y = dense(data.Y)
+    if is_pseudo and (gaps := np.isnan(Y).any(axis=0)).any():
+        refuse_gaps(data.space, gaps, "on a graph that is too wide for the true likelihood")
+    return Examples(basis.on(data.X).columns.matrix, Y, data.weights, data.offset)
+
+
+def _in_chunks(rows: Examples, size: int, single: bool) -> Partitions[Examples]:
+    if single and sparse.issparse(rows.X):
+        rows = replace(rows, X=rows.X.astype(np.float32))
+    return Partitions(rows.take(slice(at, at + size)) for at in range(0, len(rows.Y), size))
+
+
+def _terms(
+    rows: Examples, objective: Objective, W: Array, J: Array, smoothing: Array, n_jobs: int | None
+) -> tuple[Array, ...]:
+    return tuple(np.asarray(term, float) for term in objective(W, J, rows, smoothing, n_jobs))
 
 
 def _joined(W: Array, J: Array) -> Array:
