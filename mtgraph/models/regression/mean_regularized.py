@@ -16,6 +16,7 @@ from mtgraph.models.regression.solvers import Linear, check_penalty
 from mtgraph.rows import Array, Lazy, dense, map_threads
 
 MAX_STEPS = 12  # from the first guess at a penalty, in half decades
+MANY_CELLS = 50_000  # from here on, one fold judges the penalties well enough
 PRIOR_ROWS = 5  # a task's error variance counts the average task's as this many rows
 
 
@@ -98,6 +99,7 @@ class _Tasks:
         self.seen, tasks = np.unique(tasks, return_inverse=True)
         self.weights = data.weights[rows]
         self.folds = [share[rows] for share in data.held_out(N_FOLDS) if (share[rows] < 1).any()]
+        self.folds = self.folds[: 1 if len(y) >= MANY_CELLS else None]
         self.level = 0.0 if data.space.is_binary else np.average(y, weights=self.weights)
 
         self.basis = Basis(data.X, float, True, data.weights)
@@ -107,9 +109,9 @@ class _Tasks:
         family = "binary" if data.space.is_binary else "gaussian"
         self.problem = PooledProblem(cells, centre[1:], y - self.level, family)
         self.by_fold = [np.zeros(cells.shape) for _ in self.folds]
-        # The first guess at both penalties: a few rows' worth of an average feature.
+        # The first guess at both penalties: the best one if the features explain half of Y.
         spread = ((X**2).T @ data.weights / data.weights.sum() - centre**2).sum()
-        self.guess = 3 * (spread / max(data.X.shape[1], 1) if spread > 1e-12 else 1.0)
+        self.guess = spread if spread > 1e-12 else 1.0
 
     def choose(self, alpha: float | None, pooling: float | None) -> tuple[float, float]:
         """Those that are None, by walking downhill in held-out loss."""
@@ -150,7 +152,9 @@ class _Tasks:
     def residuals(self, alpha: float, pooling: float) -> Array:
         """(n, m): out of fold, for real-valued targets."""
         residuals = np.full(self.shape, np.nan)
-        residuals[self.observed] = -self._held_out(alpha, pooling).slope
+        covered = sum(self.folds, np.zeros(len(self.weights)))
+        slopes = self._held_out(alpha, pooling).slope
+        residuals[self.observed] = -slopes / np.where(covered > 0, covered, np.nan)
         return residuals
 
     def _held_out(self, alpha: float, pooling: float) -> Derivatives:
@@ -176,7 +180,8 @@ def _covariance(residuals: Array, weights: Array) -> Array:
     """The errors' covariance, in which a task with few rows leans on the others' variance."""
     covariance, counts = residual_covariance(residuals, weights), weights @ ~np.isnan(residuals)
     own = covariance.diagonal()
-    variances = (counts * own + PRIOR_ROWS * (counts @ own) / counts.sum()) / (counts + PRIOR_ROWS)
+    average = counts @ own / (counts.sum() or 1)
+    variances = (counts * own + PRIOR_ROWS * average) / (counts + PRIOR_ROWS)
     rescale = np.sqrt(variances / np.where(own > 0, own, np.inf))
     covariance *= np.outer(rescale, rescale)
     np.fill_diagonal(covariance, variances)

@@ -68,7 +68,7 @@ class PooledProblem:
         ridge[1:] = alpha or ridge[1:]
 
         def pull(V: Array) -> Array:
-            return ridge * V + pooling * (V - V.mean(axis=1, keepdims=True))
+            return ridge * V + pooling * (V - _row_sums(V) / V.shape[1])
 
         def objective(V: Array) -> tuple[float, Derivatives]:
             cells = self.losses(V)
@@ -108,11 +108,15 @@ class PooledProblem:
         return np.maximum(second, 0)
 
 
+def _row_sums(V: Array) -> Array:
+    return V @ np.ones((V.shape[1], 1))  # much faster than `sum` on short rows
+
+
 def _preconditioner(diagonal: Array, pooling: float) -> Operator:
     """The inverse Hessian if features were orthogonal: a rank-one update for each of them."""
     inverse = 1 / (diagonal + pooling)
-    gain = pooling / (diagonal * inverse).sum(axis=1, keepdims=True)
-    return lambda V: inverse * (V + gain * (inverse * V).sum(axis=1, keepdims=True))
+    gain = pooling / _row_sums(diagonal * inverse)
+    return lambda V: inverse * (V + gain * _row_sums(inverse * V))
 
 
 def _conjugate_gradients(hessian: Operator, guess: Operator, gradient: Array) -> Array:

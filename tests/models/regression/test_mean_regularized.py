@@ -63,3 +63,11 @@ def test_labels_that_never_vary():
         model = mt.MeanRegularized(pooling).fit(np.zeros((4, 1)), Y)
         assert model.predict([[0]])[0, 1:].tolist() == [0, 1]
         assert_allclose(model.predict_distribution([[0]]).condition({1: 1}).marginals()[0, 1], 1)
+
+
+def test_one_fold_of_many_cells_gives_the_error_variance(monkeypatch):
+    monkeypatch.setattr("mtgraph.models.regression.mean_regularized.MANY_CELLS", 0)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 1))
+    model = mt.MeanRegularized().fit(X, X + rng.normal(size=(2000, 2)) * [1, 2])
+    assert_allclose(model.covariance_.diagonal(), [1, 4], rtol=0.15)
