@@ -34,11 +34,15 @@ _ANY_NUMBER = f"({_NUMBER['.']}|{_NUMBER[',']})"
 _DRESSED_NUMBER = rf"[(<>~$€£-]* ?{_ANY_NUMBER} ?[%)€-]?"
 
 
-def split_lines(text: str, separator: str) -> pa.Array:
-    """The lines of `text`, once it is known that its cells are within the limits."""
+def check_text_size(text: str, separator: str) -> None:
     if len(text) > MAX_ROWS:
         check_limit(text.count("\n"), MAX_ROWS, "lines")
         check_limit(text.count(separator), MAX_CELLS, "cells")
+
+
+def split_lines(text: str, separator: str) -> pa.Array:
+    """The lines of `text`, once it is known that its cells are within the limits."""
+    check_text_size(text, separator)
     return pc.split_pattern(pa.array([text], TEXT), "\n").flatten()
 
 

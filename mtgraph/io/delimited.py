@@ -9,12 +9,15 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
-from mtgraph.io.cells import split_lines
-from mtgraph.io.grid import ROWS, Table, to_table
+from mtgraph.io.cells import TEXT, check_text_size, matching, split_lines
+from mtgraph.io.files import MAX_COLUMNS
+from mtgraph.io.grid import ROWS, Table, regular_table, to_table
 
 # Ties go to the earlier one: decimal commas can split rows as evenly as their semicolons do.
 _SEPARATORS = "\t;,|"
+_SPACES = " \t\v\f\x1c\x1d\x1e\x1f"
 _SAMPLE_LINES = 200
 _BATCH_ROWS = 2**14
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?=\n)')
@@ -25,12 +28,53 @@ def read_delimited(text: str, separator: str | None, header: bool | None, spaces
     if stated := _SEPARATOR_LINE.match(text):
         separator, text = separator or stated[1], text[stated.end() :]
     separator = separator or _find_separator(text, spaces)
+    if (columns := _split_columns(text, separator)) and (table := regular_table(columns, header)):
+        return table
     rows, lines = split_rows(text, separator)
-    if "'" in text:  # the apostrophe that keeps a spreadsheet from seeing a formula
-        cells = pc.replace_substring_regex(rows.flatten(), r"^'('*\s*[=+@-])", r"\1")
-        rows = type(rows).from_arrays(rows.offsets, cells)
+    if "'" in text:
+        rows = type(rows).from_arrays(rows.offsets, _without_apostrophe(rows.flatten()))
     # Between commas and without R's quotes, a short header more likely means a decimal comma.
     return to_table(rows, lines, header, short_header=separator != "," or text.startswith('"'))
+
+
+def _without_apostrophe(cells: pa.Array) -> pa.Array:
+    """Take off the apostrophe that keeps a spreadsheet from seeing a formula."""
+    return pc.replace_substring_regex(cells, r"^'('*\s*[=+@-])", r"\1")
+
+
+def _split_columns(text: str, separator: str) -> list[pa.Array] | None:
+    """The trimmed columns, if every line has as many cells and is quoted by the book.
+
+    Most files are so. Arrow splits them quickly, but could not say what is wrong with the others.
+    """
+    check_text_size(text, separator)
+    if separator not in _SEPARATORS or not _is_well_quoted(text, separator):
+        return None
+    first = re.sub(r'"[^"]*"', "", text[: text.find("\n")])
+    names = [str(j) for j in range(min(first.count(separator), MAX_COLUMNS) + 1)]
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(text.encode()),
+            arrow_csv.ReadOptions(column_names=names),
+            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
+        )
+    except pa.ArrowInvalid:
+        return None
+    columns = table.columns
+    if "'" in text:
+        columns = map(_without_apostrophe, columns)
+    if not text.isascii() or any(space in text for space in _SPACES):
+        columns = map(pc.utf8_trim_whitespace, columns)
+    return [column.combine_chunks() for column in columns]
+
+
+def _is_well_quoted(text: str, separator: str) -> bool:
+    """Whether quotes only enclose whole cells, within one line."""
+    if (last := text.rfind('"')) < 0:
+        return True
+    cell = f'("([^"\n]|"")*"|[^"\n{separator}]*)'
+    return matching(pa.array([text[: last + 2]], TEXT), f"({cell}[\n{separator}])*{cell}")[0]
 
 
 def split_rows(text: str, separator: str | None = None) -> tuple[pa.Array, np.ndarray]:

@@ -1,7 +1,9 @@
 """From rows of text, as a person laid them out, to named columns."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,7 @@ from mtgraph.io.files import check_shape
 from mtgraph.tables import some
 
 ROWS = pa.large_list(TEXT)
+_SAMPLE_ROWS = 100
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?id)|.*[a-z](ID|Id)")
 _ROW_NOUNS = {"site", "sample", "plot", "station", "subject", "patient", "name", "row", "index"}
 _TOTALS = {"total", "totals", "grand total", "sum"}
@@ -48,13 +51,39 @@ def to_table(
     if short_header and header is not False and grid.has_short_header(top):
         first, header = ["", *first], True
     if header is None:
-        header = _is_header(first, grid, top)
+        header = _is_header(first, partial(grid.sample, top), grid.lines[top])
     if top and not header:
         raise grid.width_error(0, len(first))
     width = _extent(first) if header else grid.width
     columns = grid.columns(top + header, width)
-    names = first[:width] if header else [f"x{j}" for j in range(width)]
-    table = Table(_named(names, columns, grid.lines[top]), grid.lines[top + header :], header)
+    return _table(first[:width] if header else None, columns, grid.lines[top:])
+
+
+def regular_table(columns: list[pa.Array], header: bool | None) -> Table | None:
+    """`to_table` for trimmed columns that start on line 1, or None if some rows may be no data."""
+    lines = np.arange(1, len(columns[0]) + 1)
+    if len(lines) < 2 or not columns[-1][0].as_py() or _has_blank_row(columns):
+        return None
+    check_shape(len(lines) - 1, len(columns))
+    first = [column[0].as_py() for column in columns]
+    if header is None:
+        header = _is_header(first, lambda j: _present(columns[j][1 : 1 + _SAMPLE_ROWS]), 1)
+    return _table(first if header else None, [column[int(header) :] for column in columns], lines)
+
+
+def _has_blank_row(columns: list[pa.Array]) -> bool:
+    is_blank = np.ones(len(columns[0]), bool)
+    for column in columns:
+        is_blank &= flags(pc.equal(column, ""))
+        if not is_blank.any():
+            return False
+    return True
+
+
+def _table(header: list[str] | None, columns: list[pa.Array], lines: np.ndarray) -> Table:
+    """`lines` begin with that of the header, if there is one."""
+    names = header or [f"x{j}" for j in range(len(columns))]
+    table = Table(_named(names, columns, lines[0]), lines[bool(header) :], bool(header))
     _refuse_summary_row(table)
     return table
 
@@ -92,9 +121,8 @@ class _Grid:
 
     def sample(self, top: int, j: int) -> list[str]:
         """Column `j`'s first few values below row `top`."""
-        below = slice(top + 1, top + 101)
-        cells = self.cells.take(self.starts[below][self.lengths[below] > j] + j)
-        return [cell for cell in cells.to_pylist() if cell not in MISSING]
+        below = slice(top + 1, top + 1 + _SAMPLE_ROWS)
+        return _present(self.cells.take(self.starts[below][self.lengths[below] > j] + j))
 
     def columns(self, top: int, width: int) -> list[pa.Array]:
         starts = self.starts[top:]
@@ -114,6 +142,10 @@ class _Grid:
         )
 
 
+def _present(cells: pa.Array) -> list[str]:
+    return [cell for cell in cells.to_pylist() if cell not in MISSING]
+
+
 def _extent(row: list[str]) -> int:
     return max(j for j, cell in enumerate(row) if cell) + 1
 
@@ -124,25 +156,26 @@ def _are_values(cells: list[str]) -> np.ndarray:
     return is_number(pa.array(cells, TEXT)) | np.array(words, bool)
 
 
-def _is_header(first: list[str], grid: _Grid, top: int) -> bool:
+def _is_header(first: list[str], sample: Callable[[int], list[str]], line: int) -> bool:
+    """``sample(j)`` gives the first few values below the cell ``first[j]``."""
     first = first[: _extent(first)]
     named = [cell for cell in first if cell]
     if not is_number(pa.array(named, TEXT)).any() and not _are_values(named).all():
         return True
     words = np.flatnonzero(~_are_values(first))
-    below = {j: grid.sample(top, j) for j in words[:100]}
+    below = {j: sample(j) for j in words[:100]}
     if any(
         names_rows(first[j]) or (cells and _are_values(cells).all()) for j, cells in below.items()
     ):
         return True
-    if not first[0] and not repeated(first) and _are_row_names(grid.sample(top, 0)):
+    if not first[0] and not repeated(first) and _are_row_names(sample(0)):
         return True
     if any(first[j] in cells for j, cells in below.items()):
         return False
     if not below and not (len(named) > 2 and _counts_up(named)):
         return False
     raise ValueError(
-        f"line {grid.lines[top]} ({some(first, 4)}) may be a header or a row of data. "
+        f"line {line} ({some(first, 4)}) may be a header or a row of data. "
         "Pass header=True or header=False."
     )
 

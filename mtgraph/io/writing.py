@@ -1,12 +1,17 @@
 """Results as CSV."""
 
 import os
-from typing import IO, Any
+from collections.abc import Iterator
+from typing import IO
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from mtgraph.io.cells import TEXT
 from mtgraph.io.files import FilePath, replacing
 
+_BLOCK_CELLS = 2**20
 _PLAIN_NUMBER = r"[+-]?[0-9]+(\.[0-9]+)?"
 
 
@@ -38,20 +43,35 @@ def write_csv(
     if index:
         names = ["" if name is None else name for name in frame.index.names]
         frame = frame.reset_index(names=names, allow_duplicates=True)
-    safe = pd.DataFrame({j: _inert(frame.iloc[:, j]) for j in range(frame.shape[1])})
-    header = _inert(pd.Series(list(frame.columns), dtype=object)).tolist()
-    options = {"header": header, "index": False, "lineterminator": "\n"}
     if isinstance(destination, str | os.PathLike):
         with replacing(destination) as file:
-            safe.to_csv(file, encoding="utf-8", **options)
+            file.writelines(part.encode() for part in _parts(frame))
     else:
-        safe.to_csv(destination, **options)
+        destination.writelines(_parts(frame))
 
 
-def _inert(values: pd.Series) -> Any:
-    if values.dtype.kind != "O":
-        return values.array
-    # A bare carriage return is written without quotes, and would start a new row.
+def _parts(frame: pd.DataFrame) -> Iterator[str]:
+    """The header, and then a block of lines at a time. Arrow is far quicker at it than pandas."""
+    names = _cells(pd.Series(list(frame.columns), dtype=object))
+    yield _lines([names[j : j + 1] for j in range(len(names))])
+    size = max(_BLOCK_CELLS // max(len(names), 1), 1024)
+    for start in range(0, len(frame), size):
+        yield _lines([_cells(column) for _, column in frame.iloc[start : start + size].items()])
+
+
+def _lines(columns: list[pa.Array]) -> str:
+    if not columns:
+        return ""
+    lines = pc.binary_join_element_wise(*columns, pa.scalar(",", TEXT), null_handling="replace")
+    return "".join([(line or '""') + "\n" for line in lines.to_pylist()])  # a blank one is no row
+
+
+def _cells(values: pd.Series) -> pa.Array:
+    if values.dtype.kind in "iuf":
+        return pa.array(values.array, from_pandas=True).cast(TEXT)
     text = values.astype("str").str.replace(r"\r\n?", "\n", regex=True)
-    is_formula = text.str.match(r"'*\s*[=+@-]") & ~text.str.fullmatch(_PLAIN_NUMBER)
-    return text.mask(is_formula, "'" + text).array
+    text = text.mask(
+        text.str.match(r"'*\s*[=+@-]") & ~text.str.fullmatch(_PLAIN_NUMBER), "'" + text
+    )
+    quoted = '"' + text.str.replace('"', '""') + '"'
+    return pa.array(text.mask(text.str.contains('[",\n]'), quoted), TEXT)

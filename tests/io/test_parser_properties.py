@@ -86,3 +86,28 @@ def test_what_scikit_learn_writes(folder, X, Y):
     data = mt.read(folder / "written.svm")
     np.testing.assert_allclose(data.X.toarray(), X, rtol=1e-15)
     np.testing.assert_array_equal(data.Y.toarray(), Y)
+
+
+CELLS = st.sampled_from(
+    ["a", "b", "id", "1", "2.5", "", " c ", "NA", '"d,e"', '"f""g"', '""', 'h"', "'=i"]
+)
+
+
+@settings(max_examples=200)
+@given(
+    st.integers(1, 3).flatmap(
+        lambda n: st.lists(st.lists(CELLS, min_size=n, max_size=n), min_size=1, max_size=4)
+    )
+)
+def test_the_quick_split_agrees_with_the_thorough_one(folder, rows):
+    path = folder / "split.csv"
+
+    def outcome(ending):
+        path.write_text("".join(",".join(row) + "\n" for row in rows) + ending)
+        try:
+            return mt.read(path, sep=",").X.to_csv()
+        except ValueError as error:
+            return str(error).partition(" (")[0]
+
+    blank_row = "," * (len(rows[0]) - 1) + "\n"  # only the thorough split takes one
+    assert outcome("") == outcome(blank_row)

@@ -35,3 +35,18 @@ def test_reading_gives_the_frame_back(tmp_path):
     frame = pd.DataFrame({"=a": ["-b", "'=é"], "n": [0.1, 2]}, pd.Index(["+x", "y"], name="id"))
     mt.io.write_csv(frame, tmp_path / "out.csv")
     assert_frame_equal(mt.read(tmp_path / "out.csv").X, frame)
+
+
+@pytest.mark.parametrize("names", [slice(None), ["text"], ["real"]])
+def test_every_type_is_written_as_pandas_would(names):
+    frame = pd.DataFrame(
+        {
+            "text": ['a "b"', "c,d", None],
+            "real": [0.1, 1 / 3, None],
+            "whole": pd.array([-1, None, 2**60], "Int64"),
+            "truth": [True, False, True],
+            "day, or none": pd.to_datetime(["2020-01-02", None, "2021-03-04"]),
+            "mixed": [1, "e", 2.5],
+        }
+    ).loc[:, names]
+    assert written(frame) == frame.to_csv(index=False, lineterminator="\n")
