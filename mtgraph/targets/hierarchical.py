@@ -1,5 +1,6 @@
 """Join a user's graph to the targets, as their hierarchy."""
 
+import copy
 from collections.abc import Hashable
 from dataclasses import replace
 from itertools import permutations
@@ -51,6 +52,7 @@ def space_with_hierarchy(space: TargetSpace, graph: Any, exclusive: bool = False
             f"label, which {some(space.names[j] for j in wrong)} is not. For a column of paths "
             "or classes, use graph, Y = mt.graphs.from_paths(column)."
         )
+    graph = copy.copy(graph)  # networkx stores its views on the graph, which is a parameter
     added = _added_nodes(space, graph)
     names = (*space.names, *added)
     edges, known = edge_columns(graph, names, directed=True), space.hierarchy

@@ -145,7 +145,12 @@ def _describe(column: pd.Series, name: Hashable, kind: str | None) -> tuple[str,
     if all(isinstance(state, Real) for state in states):
         if set(states) <= {0, 1}:
             return "binary", (0, 1)
-        if kind is None and not has_order:
+        if not np.isfinite(states).all():
+            raise ValueError(f"Target {name!r} holds infinity. Use NaN for what was not observed.")
+        are_measured = len(states) > max(MAX_UNDECLARED_INTEGERS, column.count() // 2) and any(
+            state % 1 for state in states
+        )
+        if not has_order and (kind is None or (are_measured and kind != "binary")):
             _refuse_undeclared_numbers(states, int(column.count()), name)
         if all(float(state).is_integer() for state in states):
             states = [int(state) for state in states]

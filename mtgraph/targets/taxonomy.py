@@ -194,7 +194,12 @@ class Taxonomy:
 
 def observed_cells(codes: Matrix) -> tuple[sparse.csr_array, sparse.csr_array]:
     """The cells that are on, and those that are unknown."""
-    given = sparse.csr_array(codes)
+    if sparse.issparse(codes):
+        given = sparse.csr_array(codes)
+    else:  # several times as fast as scipy's conversion
+        places = np.flatnonzero(codes != 0)
+        starts = np.searchsorted(places, np.arange(len(codes) + 1) * codes.shape[1])
+        given = sparse.csr_array((codes.take(places), places % codes.shape[1], starts), codes.shape)
     return cells_where(given, given.data == 1), cells_where(given, np.isnan(given.data))
 
 

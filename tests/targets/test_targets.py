@@ -76,3 +76,19 @@ def test_bad_targets_name_their_cause(Y, family, message):
 def test_undeclared_counts_are_refused(public_data):
     with pytest.raises(ValueError, match="family="):
         read_targets(pd.read_csv(public_data.path("files/ecology/mite.csv"), index_col=0))
+
+
+@pytest.mark.parametrize(
+    ("y", "family", "message"),
+    [
+        ([1j, 2j], None, "Complex data not supported"),
+        ([0.5, 1.5, 2.5], "binary", "continuous"),
+        ([0, 1, 2], "binary", "Only binary classification is supported."),
+        ([0, 1, np.inf], "categorical", "infinity"),
+        (np.linspace(0, 1, 50), "categorical", "continuous"),
+        ([[1, 2], [3, -1]], "poisson", "Target 1 is poisson.* row 1"),
+    ],
+)
+def test_values_that_the_family_cannot_take_are_named(y, family, message):
+    with pytest.raises(ValueError, match=message):
+        read_targets(y, family)

@@ -16,6 +16,8 @@ from mtgraph.rows import Array, Matrix
 from mtgraph.targets import TargetSpace
 from mtgraph.targets.taxonomy import in_every_row, observed_cells, without
 
+MIN_CASES = 200  # fewer would choose their penalty by chance
+
 
 @dataclass(frozen=True, eq=False)
 class Gates:
@@ -27,6 +29,12 @@ class Gates:
     def levels(self) -> Array:
         """(G,): each gate's depth."""
         return self.space.taxonomy.depth
+
+    def penalty_groups(self, data: TrainingData) -> Array:
+        """(G,): the levels, with the last ones merged until enough labels are on in them."""
+        by_level = np.bincount(self.levels, data.weights @ data.Y.sign())
+        n_groups = (by_level[::-1].cumsum() >= MIN_CASES).sum()
+        return np.minimum(self.levels, max(n_groups - 1, 0))
 
     def regressions(self, data: TrainingData) -> tuple[TrainingData, sparse.csr_array]:
         """`data` with a target for each gate, and the cells (n, G) that each learns from."""

@@ -1,7 +1,6 @@
 """Labels in a tree or a DAG, with probabilities and predictions that never contradict it."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,6 @@ from mtgraph import losses
 from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.hierarchy import hierarchy_distribution
 from mtgraph.distributions.network import Network
-from mtgraph.distributions.noise import Noise
 from mtgraph.distributions.regressions import Regressions
 from mtgraph.features import FeatureEncoder
 from mtgraph.graphs import from_edge_columns
@@ -24,17 +22,16 @@ from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.descent import likely_labels
 from mtgraph.models.joint.directed import DirectedModel
 from mtgraph.models.joint.gates import Forks, Gates
+from mtgraph.models.joint.hidden_labels import completed, hidden_labels
 from mtgraph.models.joint.missing import refuse_gaps
 from mtgraph.partitions import Partitions
 from mtgraph.progress import progress
 from mtgraph.rows import Array, Lazy, Matrix, computed, dense, map_blocks
-from mtgraph.targets import Targets, evidence_from_codes, read_targets
+from mtgraph.targets import Targets, read_targets
 from mtgraph.targets.hierarchical import require_one_path, with_hierarchy
-from mtgraph.targets.taxonomy import Taxonomy, cells_where, observed_cells, without
 
 EM_ROUNDS = 6
-MAX_COMPLETIONS = 64  # of one row
-MAX_COMPLETED_CELLS = 2**19  # of X and Y together, unless one completion a row is more
+MAX_DRAWS = 64  # of one row's hidden labels
 
 
 class Hierarchy(DirectedModel):
@@ -115,47 +112,25 @@ class Hierarchy(DirectedModel):
         self.gates_ = (Forks if self.exclusive else Gates)(data.space)
         self._distribution_of(Lazy(lambda X: X, data.X[:0]))  # a bad `inference` fails at once
         self._fit_gates(data, whole.map(_checked_block) if whole else None)
-        if (hidden := _hidden_cells(data.space.taxonomy, data.Y)).nnz:
-            for _ in progress(range(EM_ROUNDS), "EM", self.verbose):
-                self._fit_gates(self._completed(data, hidden))
+        if (hidden := hidden_labels(data.space.taxonomy, data.Y)).nnz:
+            self._fit_by_em(data, hidden)
 
     def _fit_gates(self, data: TrainingData, whole: Partitions[TrainingData] | None = None) -> None:
         by_gate, cells = self.gates_.regressions(data)
         network = Network.of(by_gate.space, by_gate.Y)
         blocks = whole.map(self.gates_.regressions) if whole else None
-        self._fit_factors(by_gate, network, cells, self.gates_.levels, blocks)
+        self._fit_factors(by_gate, network, cells, self.gates_.penalty_groups(by_gate), blocks)
         if data.offset is None and (self.estimator is not None or np.any(self.alpha_)):
             self.factors_ = self.gates_.smoothed(
                 self.factors_, blocks or Partitions([(by_gate, cells)])
             )
 
-    def _completed(self, data: TrainingData, hidden: sparse.csr_array) -> TrainingData:
-        """The E step: each row with `hidden` cells becomes some draws of them, given the rest."""
-        space, has_hidden = data.space, np.diff(hidden.indptr) > 0
-        room = MAX_COMPLETED_CELLS // (
-            has_hidden.sum() * (data.X.size / len(data) + space.n_targets)
-        )
-        size = 1 if self.estimator is not None else int(np.clip(room, 1, MAX_COMPLETIONS))
-        some, noise = data[has_hidden], Noise((data.seed,), shared=False)
-        p = self._distribution(Lazy(partial(_in_raw_units, self.encoder_), some.X), some.offset)
-        hidden = hidden[has_hidden]
-
-        def complete(rows: slice) -> sparse.csr_array:
-            Y = dense(some.Y[rows])
-            given = p._block(rows)._given(*evidence_from_codes(space, Y))
-            draws = given._sample(size, noise[rows.start])
-            filled = np.where(dense(hidden[rows])[:, None], draws, Y[:, None])
-            return sparse.csr_array(filled.reshape(-1, space.n_targets))
-
-        drawn = map_blocks(complete, len(some), p._cells * size, self.n_jobs)
-        Y = sparse.vstack([sparse.csr_array(data.Y[~has_hidden]), drawn], format="csr")
-        rows = np.r_[np.flatnonzero(~has_hidden), np.flatnonzero(has_hidden).repeat(size)]
-        return replace(
-            data[rows],
-            Y=space.taxonomy.close(Y),
-            weights=data.weights[rows] / np.where(has_hidden[rows], size, 1),
-            groups=rows if data.groups is None else data.groups[rows],  # draws share a fold
-        )
+    def _fit_by_em(self, data: TrainingData, hidden: sparse.csr_array) -> None:
+        X = Lazy(partial(_in_raw_units, self.encoder_), data.X)
+        most_draws = MAX_DRAWS if self.estimator is None else 1  # one draw needs no weights
+        for _ in progress(range(EM_ROUNDS), "EM", self.verbose):
+            p = self._distribution(X, data.offset)._with(n_jobs=self.n_jobs)
+            self._fit_gates(completed(data, hidden, p, most_draws))
 
     def predict(self, X: Any, loss: Any = None, offset: Any = None) -> Any:
         """The decision of least expected `loss` among the label sets that the hierarchy allows."""
@@ -176,7 +151,8 @@ class Hierarchy(DirectedModel):
         hierarchy, factors = self.space_.taxonomy, self.factors_
         is_large = isinstance(factors, Regressions) and sparse.issparse(factors.coefficients.coef)
         is_plain = hierarchy.is_forest and not hierarchy.exclusive and not self.needs_offset_
-        return is_large and is_plain and repr(losses.for_space(loss, self.space_)) == "Hamming()"
+        is_hamming = losses.for_space(loss, self.space_) is losses.get("hamming")
+        return is_large and is_plain and is_hamming
 
     def _distribution(self, X: Lazy, offset: Array | None) -> Distribution:
         return self._distribution_of(Lazy(partial(self.gates_.logits, self.factors_), X, offset))
@@ -224,7 +200,7 @@ def _checked_block(data: TrainingData) -> TrainingData:
     """Refuse what `with_hierarchy` would, and what needs EM."""
     if data.space.taxonomy.exclusive:
         require_one_path(data.space, data.Y)
-    if (hidden := _hidden_cells(data.space.taxonomy, data.Y)).nnz:
+    if (hidden := hidden_labels(data.space.taxonomy, data.Y)).nnz:
         refuse_gaps(data.space, hidden.sum(axis=0), "while a label that depends on it is off")
     return data
 
@@ -233,21 +209,3 @@ def _in_raw_units(encoder: FeatureEncoder, X: Matrix) -> Matrix:
     if sparse.issparse(X):
         return X @ sparse.diags_array(encoder.scale)
     return X if encoder.kernel else X * encoder.scale + encoder.scaling.center
-
-
-def _hidden_cells(hierarchy: Taxonomy, Y: Matrix) -> sparse.csr_array:
-    """The unknown labels that other cells say something about. The rest can just be left out.
-
-    Those are the ones above a label that is known to be off, and on one path those beside it too.
-    """
-    on, unknown = observed_cells(Y)
-    if not unknown.nnz:
-        return unknown
-    possible = on + unknown
-    off = without(hierarchy.opened(possible), possible)
-    if not hierarchy.exclusive:
-        return unknown * hierarchy.with_ancestors(off)
-    cells, lengths, is_root = off.tocoo(), np.diff(on.indptr), hierarchy.n_parents == 0
-    rules_out = (lengths == 0) & (possible @ is_root < is_root.sum())
-    rules_out[cells.row[hierarchy.depth[cells.col] >= lengths[cells.row]]] = True
-    return cells_where(unknown, rules_out[unknown.tocoo().row])

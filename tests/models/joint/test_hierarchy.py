@@ -10,6 +10,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mtgraph as mt
 from mtgraph.glm import fitting
@@ -175,6 +176,11 @@ def test_a_saved_model_keeps_its_hierarchy_and_loss(exclusive, tmp_path):
     assert_array_equal(loaded.predict(X), model.predict(X))
     assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
     assert nx.utils.graphs_equal(loaded.graph_, graph)
+
+
+@parametrize_with_checks([mt.Hierarchy(nx.empty_graph(1, nx.DiGraph), alpha=1.0)])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
 
 
 def test_glm_reports_a_gate_on_its_own_rows():
