@@ -10,7 +10,7 @@ from mtgraph.distributions.noise import Noise
 from mtgraph.distributions.regressions import Regressions
 from mtgraph.distributions.sequential import SequentialDistribution
 from mtgraph.distributions.sequential_walks import Walk, listing_budget, uniforms
-from mtgraph.inference.chain import Search
+from mtgraph.inference.chain import Found, Search
 from mtgraph.inference.chain_search import TIE
 from mtgraph.rows import Array, Lazy, map_blocks
 
@@ -21,7 +21,6 @@ class SequentialLabels(SequentialDistribution, DiscreteDistribution):
     """A sequential distribution whose targets all have states. Its mode is a search."""
 
     search = Search()
-    _beam_effort = 0.25  # a beam's prefixes, as a share of `Search.max_nodes`
 
     def with_search(
         self, *, beam: int | None = None, cutoff: float = 0.0, max_nodes: int = Search.max_nodes
@@ -84,21 +83,22 @@ class SequentialLabels(SequentialDistribution, DiscreteDistribution):
     _marginals = DiscreteDistribution._marginals
     _mean = DiscreteDistribution._mean
 
+    @remembered
     def _mode(self) -> tuple[Array, Array]:
-        outcomes, _, proved = self._widening_search(1)
+        outcomes, _, proved = self._best(1)
         return outcomes[:, 0], proved
 
     def _top_k(self, k: int) -> tuple[Array, Array, Array]:
-        outcomes, scores, proved = self._widening_search(k)
+        outcomes, scores, proved = self._best(k)
         log_probs = scores - finite_or_zero(self._log_mass())[:, None]
         return outcomes, log_probs, proved & self._is_exact("log_prob")
 
-    def _widening_search(self, k: int) -> tuple[Array, Array, Array]:
+    def _best(self, k: int) -> tuple[Array, Array, Array]:
         """Wider and wider beams on the rows that are not yet proved."""
         search = self.search
         # No more than 1 / cutoff prefixes of one length reach the cut-off.
         asked = search.beam or (int(1 / search.cutoff) if search.cutoff else 0)
-        widest = max(int(self._beam_effort * search.max_nodes) // self.space.n_targets, 1)
+        widest = max(search.max_nodes // (4 * self.space.n_targets), 1)
         if search == Search():
             widest = max(widest, int(self._n_outcomes()[self._listable()].max(initial=1)))
         width = max(asked or min(4, widest), k)
@@ -139,8 +139,6 @@ class SequentialLabels(SequentialDistribution, DiscreteDistribution):
 
 class ChainDistribution(SequentialLabels):
     """Logistic and softmax factors, on compiled kernels. `base` holds `Chain`'s scores."""
-
-    _beam_effort = 4.0
 
     def __init__(self, factors: Regressions, base: Lazy, inference: str = "auto") -> None:
         super().__init__(factors, Lazy(factors.chain_scores, base), inference)
@@ -215,15 +213,12 @@ class ChainDistribution(SequentialLabels):
     def _covariance(self, columns: list[int]) -> Array:
         return self._by_passes("_covariance", columns)
 
-    @remembered
-    def _mode(self) -> tuple[Array, Array]:
-        codes, proved = self.chain.mode(self.base, self.tilt, self.search)
+    def _best(self, k: int) -> Found:
+        codes, scores, proved = self.chain.best(self.base, self.tilt, k, self.search)
         unproved = not proved.all() and self.search == Search()
         if unproved and (rows := np.flatnonzero(~proved & self._listable())).size:
-            rest, unbounded = self._take(rows), Search(max_nodes=self.budget)
-            codes[rows], proved[rows] = self.chain.mode(rest.base, rest.tilt, unbounded)
-        return codes.astype(self.space.dtype), proved
-
-    def _beam(self, width: int, k: int) -> tuple[Array, Array, Array]:
-        outcomes, scores, proved = self.chain.beam(self.base, self.tilt, width, k)
-        return outcomes.astype(self.space.dtype), scores, proved
+            rest, whole = self._take(rows), Search(max_nodes=max(self.budget, Search.max_nodes))
+            codes[rows], scores[rows], proved[rows] = self.chain.best(
+                rest.base, rest.tilt, k, whole
+            )
+        return codes.astype(self.space.dtype), scores, proved

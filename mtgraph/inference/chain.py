@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from mtgraph.inference.chain_kernels import draw_labels, draw_outcomes, enumerate_outcomes
-from mtgraph.inference.chain_search import beam_search, branch_and_bound, score_outcomes
+from mtgraph.inference.chain_search import LOOKAHEAD, beam_search, branch_and_bound, score_outcomes
 from mtgraph.rows import Array
 
 FIRST_NODES = 2048  # most rows are proved within these, and need no beam to start from
 RESCUE_BEAM = 16
 MAX_PULL = 300.0  # odds that the parents move by more could leave the range of a float
+Found: TypeAlias = tuple[Array, Array, Array]
+"""Outcomes (n, k, m), best first; their tilted scores (n, k); and whether that is proved (n,)."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,21 @@ class Chain:
     def factors(self) -> Array:
         return np.exp(self.effects)
 
+    @cached_property
+    def pulls(self) -> Array:
+        """(2, columns + 1, LOOKAHEAD): the centre and radius of what the columns from each one on
+        may add to each of the next. The radius is infinite for a target of over two states."""
+        pulls = np.zeros((2, len(self.effects) + 1, LOOKAHEAD))
+        widths = np.diff(self.starts)
+        pulls[1, :-1, 0] = np.repeat(np.where(widths > 1, np.inf, 0), widths)
+        for ahead in range(1, min(LOOKAHEAD, len(self.effects))):
+            half = self.effects.diagonal(ahead) / 2
+            pulls[:, : len(half), ahead] = pulls[:, 1 : len(half) + 1, ahead - 1] + [
+                half,
+                abs(half),
+            ]
+        return pulls
+
     def log_probs(self, scores: Array, outcomes: Array) -> Array:
         """(n, K): the log-probabilities of `outcomes` (n or 1, K, m), without any tilt."""
         codes = np.ascontiguousarray(outcomes.take(self.order, axis=2), np.int32)
@@ -106,45 +124,45 @@ class Chain:
         marginals[:, self.firsts] = (1 - np.add.reduceat(marginals, self.firsts, axis=1)).clip(0)
         return log_weights, marginals.take(self.state_places, axis=1)
 
-    def beam(
-        self, scores: Array, tilt: Array | None, width: int, k: int
-    ) -> tuple[Array, Array, Array]:
-        """A beam's `k` best outcomes (n, k, m), their tilted scores, and whether that is proved."""
-        tilts, shift = self._tilts(tilt, len(scores))
-        codes, best, proved = self._beam(self._checked(scores), tilts, width, k)
+    def best(self, scores: Array, tilt: Array | None, k: int, search: Search) -> Found:
+        """The `k` best outcomes that `search` finds. Its cut-off applies to the mode alone."""
+        scores, (tilts, shift) = self._checked(scores), self._tilts(tilt, len(scores))
+        if search.beam is not None:
+            codes, best, proved = self._beam(scores, tilts, max(search.beam, k), k)
+        elif k == 1 and (search.cutoff or search.max_nodes <= FIRST_NODES):
+            codes, best, proved = self._improve(scores, tilts, self._none(scores, 1), search)
+        else:
+            codes, best, proved = self._search(scores, tilts, k, search.max_nodes * min(k, 4))
         return codes.take(self.places, axis=2), best + np.reshape(shift, (-1, 1)), proved
 
-    def mode(self, scores: Array, tilt: Array | None, search: Search) -> tuple[Array, Array]:
-        """The best outcome found (n, m), and whether it is proved to be the best (n,)."""
-        if search.beam is not None:
-            codes, _, proved = self.beam(scores, tilt, search.beam, 1)
-            return codes[:, 0], proved
-        given = self._checked(scores), self._tilts(tilt, len(scores))[0]
-        nothing = np.zeros((len(scores), len(self.order)), np.int32), np.full(len(scores), -np.inf)
-        at_first = search.max_nodes if search.cutoff else min(search.max_nodes, FIRST_NODES)
-        codes, proved = self._improve(*given, *nothing, search.cutoff, at_first)
-        if at_first < search.max_nodes and (rows := np.flatnonzero(~proved)).size:
-            rest = given[0][rows], given[1][rows]
-            start, best, _ = self._beam(*rest, RESCUE_BEAM, 1)
-            codes[rows], proved[rows] = self._improve(
-                *rest, start[:, 0], best[:, 0], 0.0, search.max_nodes
+    def _search(self, scores: Array, tilts: Array, k: int, max_nodes: int) -> Found:
+        """A short search, and for the rows that it leaves open a long one from a beam's best."""
+        short = Search(max_nodes=FIRST_NODES)
+        codes, best, proved = self._improve(scores, tilts, self._none(scores, k), short)
+        if (rows := np.flatnonzero(~proved)).size:
+            rest = scores[rows], tilts[rows]
+            start = self._beam(*rest, RESCUE_BEAM + k - 1, k)
+            codes[rows], best[rows], proved[rows] = self._improve(
+                *rest, start, Search(max_nodes=max_nodes)
             )
-        return codes.take(self.places, axis=1), proved
+        return codes, best, proved
 
-    def _beam(self, scores: Array, tilts: Array, width: int, k: int) -> tuple[Array, Array, Array]:
+    def _none(self, scores: Array, k: int) -> Found:
         codes = np.zeros((len(scores), k, len(self.order)), np.int32)
-        found = codes, np.full((len(scores), k), -np.inf), np.zeros(len(scores), bool)
+        return codes, np.full((len(scores), k), -np.inf), np.zeros(len(scores), bool)
+
+    def _beam(self, scores: Array, tilts: Array, width: int, k: int) -> Found:
+        found = self._none(scores, k)
         beam_search(self.starts, self.effects, scores, tilts, int(width), *found)
         return found
 
-    def _improve(
-        self, scores: Array, tilts: Array, codes: Array, best: Array, cutoff: float, max_nodes: int
-    ) -> tuple[Array, Array]:
-        """Branch and bound, from the outcomes `codes` whose scores are `best`."""
-        found = np.array(codes, order="C"), np.array(best), np.zeros(len(scores), bool)
-        limits = np.log(cutoff) if cutoff else -np.inf, len(self.order) + int(max_nodes)
-        branch_and_bound(self.starts, self.effects, scores, tilts, *limits, *found)
-        return found[0], found[2]
+    def _improve(self, scores: Array, tilts: Array, found: Found, search: Search) -> Found:
+        """Branch and bound, in place."""
+        log_cutoff = np.log(search.cutoff) if search.cutoff else -np.inf
+        max_nodes = found[0].shape[1] * len(self.order) + int(search.max_nodes)
+        inputs = self.starts, self.effects, self.pulls, scores, tilts
+        branch_and_bound(*inputs, log_cutoff, max_nodes, *found)
+        return found
 
     def _draw(
         self, scores: Array, tilt: Array | None, uniforms: Array, outcomes: Array, means: Array

@@ -6,6 +6,7 @@ from mtgraph.jit import kernel
 from mtgraph.rows import Array
 
 TIE = 1e-12
+LOOKAHEAD = 32  # columns
 
 
 @kernel
@@ -48,6 +49,7 @@ def _log_total(scores: Array, first: int, stop: int) -> float:
 def branch_and_bound(
     starts: Array,
     effects: Array,
+    pulls: Array,
     scores: Array,
     tilts: Array,
     log_cutoff: float,
@@ -56,52 +58,81 @@ def branch_and_bound(
     best_scores: Array,
     proved: Array,
 ) -> None:
-    """Depth-first search, likelier branch first, for an outcome that beats `best_scores`.
+    """Depth-first search, likelier branch first, to improve on `best_codes` (n, k, m).
 
-    No tilt is positive, so a prefix bounds its completions. A branch other than the likeliest is
-    left out if it is below `log_cutoff`; that, or passing `max_nodes`, may leave a row unproved.
+    No tilt is positive, so a prefix less `_least_cost` bounds its completions. A branch other than
+    the likeliest is left out if it is below `log_cutoff`; that, or passing `max_nodes`, may leave a
+    row unproved.
     """
-    n_targets = len(starts) - 1
-    own, branches = np.empty(scores.shape[1]), np.empty(tilts.shape[1])
-    codes, held = np.zeros(n_targets, np.int32), np.empty(n_targets, np.int64)
-    n_held = np.zeros(n_targets + 1, np.int64)
+    n_targets, n_columns = len(starts) - 1, np.uint64(scores.shape[1])
+    # A line of scores for each number of states held, first ones aside.
+    own, n_held = np.empty((n_targets + 1, scores.shape[1])), np.zeros(n_targets + 1, np.int64)
+    codes, branches = np.zeros(n_targets, np.int32), np.empty(tilts.shape[1])
     for row in range(len(scores)):
-        best, skipped = best_scores[row], -np.inf
+        to_beat, skipped = best_scores[row, -1] + TIE, -np.inf
         target, prefix, n_nodes, entering = 0, 0.0, 0, True
+        for column in range(n_columns):
+            own[0, column] = scores[row, column]
         while target >= 0 and n_nodes <= max_nodes:
-            first, stop = starts[target], starts[target + 1]
+            first, stop, line = starts[target], starts[target + 1], n_held[target]
             at = first + target
             if entering:
                 n_nodes += 1
-                for column in range(first, stop):
-                    score = scores[row, column]
-                    for place in range(n_held[target]):
-                        score += effects[held[place], column]
-                    own[column] = score
-                prefix -= _log_total(own, first, stop)
+                prefix -= _log_total(own[line], first, stop)
                 branches[at] = prefix + tilts[row, at]
                 for column in range(first, stop):
                     state = column + target + 1
-                    branches[state] = prefix + own[column] + tilts[row, state]
+                    branches[state] = prefix + own[line, column] + tilts[row, state]
             code = 0
             for other in range(1, stop - first + 1):
                 if branches[at + other] > branches[at + code] + TIE:
                     code = other
             prefix, branches[at + code] = branches[at + code], -np.inf
-            if not prefix > best + TIE or (prefix < log_cutoff and not entering):
+            if not prefix > to_beat or (prefix < log_cutoff and not entering):
                 target, skipped, entering = target - 1, max(skipped, prefix), False
                 continue
-            codes[target] = code
-            entering = target < n_targets - 1
-            if entering:
-                held[n_held[target]] = first + code - 1
-                n_held[target + 1] = n_held[target] + (code > 0)
-                target += 1
-            else:
-                best = prefix
-                for place in range(n_targets):
-                    best_codes[row, place] = codes[place]
-        best_scores[row], proved[row] = best, target < 0 and skipped <= best + TIE
+            codes[target], entering = code, False
+            if target == n_targets - 1:
+                to_beat = _insert(codes, prefix, best_codes[row], best_scores[row]) + TIE
+                continue
+            if code:
+                for later in range(np.uint64(stop), n_columns):
+                    own[line + 1, later] = own[line, later] + effects[first + code - 1, later]
+                line += 1
+            if to_beat == -np.inf or prefix - _least_cost(own, line, stop, pulls) > to_beat:
+                target, entering = target + 1, True
+                n_held[target] = line
+        proved[row] = target < 0 and skipped <= to_beat
+
+
+@kernel
+def _least_cost(own: Array, line: int, first: int, pulls: Array) -> float:
+    """The least that the next labels take off a log-probability, given `Chain.pulls`."""
+    cost = 0.0
+    for ahead in range(np.uint64(min(LOOKAHEAD, own.shape[1] - first))):
+        middle = own[line, np.uint64(first) + ahead] + pulls[0, first, ahead]
+        slack = 1 - (abs(middle) + pulls[1, first, ahead]) * 0.185
+        cost += (slack * slack) * (slack * slack) if slack > 0 else 0.0
+    return 0.693 * cost  # for 0 <= s <= 1 / 0.185, log(1 + exp(-s)) > 0.693 (1 - 0.185 s)⁴
+
+
+@kernel
+def _insert(codes: Array, score: float, best_codes: Array, best_scores: Array) -> float:
+    """Put an outcome in its place in a sorted list, unless it is there. Return the last score."""
+    place = 0
+    for rank in range(len(best_scores)):
+        is_listed = abs(best_scores[rank] - score) < 1e-6
+        for target in range(len(codes) * is_listed):
+            is_listed &= best_codes[rank, target] == codes[target]
+        if is_listed:
+            return best_scores[-1]
+        place += best_scores[rank] + TIE >= score
+    for rank in range(len(best_scores) - 1, place - 1, -1):
+        best_scores[rank] = best_scores[rank - 1] if rank > place else score
+        source = best_codes[rank - 1] if rank > place else codes
+        for target in range(len(codes)):
+            best_codes[rank, target] = source[target]
+    return best_scores[-1]
 
 
 @kernel

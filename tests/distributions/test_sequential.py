@@ -273,11 +273,19 @@ def test_an_empty_batch():
     assert p.mean().shape == p.condition({1: 1}).marginals().shape == (0, 2)
 
 
-def test_a_beam_proves_the_top_k_without_any_listing():
+@pytest.mark.parametrize("n_states", [[2] * 16, [2, 3, 2, 2, 1, 4, 2, 2, 2, 2, 2, 2, 2]])
+@pytest.mark.parametrize("strength", [0.05, 0.3, 1.5])
+@pytest.mark.parametrize("k", [1, 4, 300])
+def test_the_search_proves_the_top_k_without_any_listing(n_states, strength, k):
     rng = np.random.default_rng(3)
-    factors, scores = random_model(rng, [2] * 12, n_rows=2)
+    factors, scores = random_model(rng, n_states, strength=strength, n_rows=4)
+    scores[:2] /= 10  # flat rows outlast the first search
     p = ChainDistribution(factors, lazy(scores), "approximate")
-    np.testing.assert_allclose(p.top_k(4)[1], -np.sort(-joint(factors, scores))[:, :4])
+    expected = joint(factors, scores)
+    outcomes, log_probs = p.top_k(k)
+    np.testing.assert_allclose(log_probs, -np.sort(-expected)[:, :k])
+    places = np.ravel_multi_index(tuple(outcomes.transpose(2, 0, 1)), n_states)
+    np.testing.assert_allclose(np.take_along_axis(expected, places, axis=1), log_probs)
     assert [p.is_exact("top_k"), p.is_exact("marginals")] == [True, False]
 
 
