@@ -18,6 +18,8 @@ from mtgraph.models.joint.stack.combined import Combination, CombinedDistributio
 from mtgraph.models.joint.stack.forest import fit_forest
 from mtgraph.models.joint.stack.kernel import Geometry, fit_kernel
 from mtgraph.models.joint.stack.linear import fit_linear
+from mtgraph.models.joint.stack.neighbours import fit_neighbours
+from mtgraph.models.joint.stack.perceptron import fit_perceptrons
 from mtgraph.models.joint.stack.task import Member, Scores, Squashing, Task
 from mtgraph.progress import progress
 from mtgraph.rows import Array, Lazy, Matrix
@@ -28,6 +30,8 @@ from mtgraph.targets.hierarchical import with_hierarchy
 JUDGED_ROWS = 10_000
 TREE_ROWS = 1_500_000  # the forest's trees times its rows
 LINEAR_WORK = 2 * 10**8  # stored features times labels
+NETWORK_WORK = 2 * 10**6  # steps times the sum of features and labels
+MAX_NETWORK_ENDS = 20_000
 
 
 class AutoClassifier(Model):
@@ -121,7 +125,7 @@ def _plan(
     task: Task, effort: float, n_jobs: int | None
 ) -> dict[str, Callable[[], tuple[Any, Scores]]]:
     """The members to fit, by a rule that sees only the size and sparsity of the data."""
-    X, n_rows = task.data.X, len(task.data)
+    X, (n_rows, n_labels) = task.data.X, task.labels.shape
     even = rarity = np.ones(X.shape[1])
     if is_sparse := sparse.issparse(X):
         rarity = 1 + np.log((1 + n_rows) / (1 + (X != 0).sum(axis=0)))
@@ -132,8 +136,14 @@ def _plan(
         "exponential kernel": partial(fit_kernel, task, Geometry(even, is_sparse, False), False),
         "forest": partial(fit_forest, task, n_trees, max(3, n_rows // 10_000), n_jobs),
     }
-    if X.size * len(task.prior) <= LINEAR_WORK * effort and task.folds.any():
+    if not task.folds.any():  # the others need rows to spare
+        return plan
+    plan["neighbours"] = partial(fit_neighbours, task, Geometry(rarity, True, True))
+    if X.size * n_labels <= LINEAR_WORK * effort:
         plan["linear"] = partial(fit_linear, task, n_jobs)
+    if task.data.space.hierarchy and X.shape[1] + n_labels <= MAX_NETWORK_ENDS:
+        n_steps = min(n_rows // 2, NETWORK_WORK // (X.shape[1] + n_labels), 3000)
+        plan["networks"] = partial(fit_perceptrons, task, int(n_steps * effort) + 1, n_jobs)
     return plan
 
 

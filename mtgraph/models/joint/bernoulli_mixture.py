@@ -17,6 +17,7 @@ from mtgraph.inference import FactorGraph
 from mtgraph.models.base import Model
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.directed_fit import families_of
+from mtgraph.models.joint.states import by_state, holds, log_normalised
 from mtgraph.progress import progress
 from mtgraph.rows import Array, Lazy, check_size, dense, linear_scores
 from mtgraph.targets import TargetSpace
@@ -129,7 +130,7 @@ class BernoulliMixture(Model):
 
         def expert(own: slice) -> Distribution:
             scores = Lazy(partial(linear_scores, self.coef_[own].T, self.intercept_[own]), X)
-            unary = scores if space.is_binary else Lazy(partial(_by_state, space), scores)
+            unary = scores if space.is_binary else Lazy(partial(by_state, space), scores)
             return FactorDistribution(space, graph, unary)
 
         experts = [expert(slice(at, at + width)) for at in range(0, len(self.intercept_), width)]
@@ -143,13 +144,13 @@ class _Steps:
     def __init__(self, data: TrainingData, n_components: int) -> None:
         self.data, self.size, space = data, n_components, data.space
         self.Y = dense(data.Y)
-        self.holds = self.Y[:, space.target_of_state] == space.code_of_state
+        self.holds = holds(space, self.Y)
         self.families = families_of(TargetSpace.of_states(space.n_states)) * n_components
 
     def first_shares(self) -> Array:
         """The shares in the best of a few mixtures that ignore the features."""
-        data, holds = self.data, sparse.csr_array(self.holds, dtype=np.float64)
-        frequencies = (data.weights @ holds + 0.5) / (data.weights.sum() + 1)
+        data, states = self.data, sparse.csr_array(self.holds, dtype=np.float64)
+        frequencies = (data.weights @ states + 0.5) / (data.weights.sum() + 1)
 
         def run(seed: int) -> tuple[float, Array]:
             generator = np.random.default_rng([data.seed, seed])
@@ -158,10 +159,10 @@ class _Steps:
                 np.ones(self.size),
             )
             for _ in range(START_ROUNDS):
-                log_tables = _log_normalised(data.space, np.log(counts))
-                by_row, shares = normalise(holds @ log_tables.T + np.log(sizes / sizes.sum()))
+                log_tables = log_normalised(data.space, np.log(counts))
+                by_row, shares = normalise(states @ log_tables.T + np.log(sizes / sizes.sum()))
                 weighted = shares.T * data.weights
-                counts, sizes = weighted @ holds + frequencies, weighted.sum(axis=1) + 1
+                counts, sizes = weighted @ states + frequencies, weighted.sum(axis=1) + 1
             return round(data.weights @ by_row, 6), shares
 
         return max(map(run, range(N_STARTS)), key=lambda start: start[0])[1]
@@ -182,20 +183,6 @@ class _Steps:
     def posterior(self, experts: glm.Coefficients, gate: glm.Coefficients) -> tuple[Array, Array]:
         """Each row's log-likelihood, and its shares."""
         X, space = self.data.X, self.data.space
-        scores = _by_state(space, experts.scores(X).reshape(len(self.Y), self.size, -1))
-        by_expert = np.einsum("nks,ns->nk", _log_normalised(space, scores), self.holds)
+        scores = by_state(space, experts.scores(X).reshape(len(self.Y), self.size, -1))
+        by_expert = np.einsum("nks,ns->nk", log_normalised(space, scores), self.holds)
         return normalise(by_expert + log_softmax(gate.scores(X), axis=1))
-
-
-def _by_state(space: TargetSpace, scores: Array) -> Array:
-    """Scores (..., C) for the columns of the marginals as scores (..., S) for all states."""
-    targets, codes = space.marginal_columns
-    states = np.zeros((*scores.shape[:-1], space.starts[-1]))
-    states[..., space.starts[targets] + codes] = scores
-    return states
-
-
-def _log_normalised(space: TargetSpace, scores: Array) -> Array:
-    """The log-softmax of `scores` (..., S) within each target."""
-    totals = np.logaddexp.reduceat(scores, space.starts[:-1], axis=-1)
-    return scores - totals[..., space.target_of_state]

@@ -8,7 +8,8 @@ from mtgraph.models.base import Model
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint import label_sets
 from mtgraph.models.joint.bayes_net import BinaryRelevance
-from mtgraph.models.joint.leaf_sets import LeafSets, grow, indicators, one_hot, split_targets
+from mtgraph.models.joint.leaf_sets import LeafSets, grow, one_hot, split_targets
+from mtgraph.models.joint.states import indicators
 from mtgraph.models.trees import Trees
 from mtgraph.rows import Array, Lazy, dense
 

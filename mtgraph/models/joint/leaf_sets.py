@@ -10,7 +10,6 @@ from sklearn.utils.extmath import randomized_svd
 
 from mtgraph.models.trees import Trees
 from mtgraph.rows import Array, Matrix, count_threads, with_int32_indices
-from mtgraph.targets import TargetSpace
 
 MAX_SPLIT_TARGETS = 24
 MAX_DENSE_CELLS = 2**25  # scikit-learn splits dense features several times as fast
@@ -36,14 +35,6 @@ class LeafSets:
     def __call__(self, X: Matrix) -> Matrix:
         """(n, K) CSR: the mean over the trees."""
         return self.trees.membership(self.trees.leaves(X)) @ self.shares
-
-
-def indicators(space: TargetSpace, codes: Array) -> Array:
-    """Codes (n, m) as 0, 1 and NaN, in the columns of `marginals`."""
-    if space.is_binary:
-        return codes
-    targets, states = space.marginal_columns
-    return np.where(np.isnan(codes[:, targets]), np.nan, codes[:, targets] == states)
 
 
 def one_hot(set_of_row: Array, values: Array, n_sets: int) -> Matrix:

@@ -11,7 +11,7 @@ from mtgraph.models.joint.stack.task import Task
 from mtgraph.rows import Array, map_blocks, row_blocks
 
 MAX_OFF_CELLS = 200_000
-PENALTY = 3.0
+PENALTY = 10.0
 
 
 @dataclass(frozen=True, eq=False)

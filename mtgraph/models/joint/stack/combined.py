@@ -11,13 +11,12 @@ from mtgraph.distributions.mixture import DiscreteMixture, mix
 from mtgraph.distributions.non_empty import exclude_empty
 from mtgraph.distributions.table import TableDistribution
 from mtgraph.models.joint.stack.calibration import Calibration, fit_calibration
-from mtgraph.models.joint.stack.dependence import MatchedGates, ResidualChain, fit_dependence
+from mtgraph.models.joint.stack.chain import ResidualChain, fit_chain
+from mtgraph.models.joint.stack.gates import MatchedGates, fit_gates
 from mtgraph.models.joint.stack.ranker import Ranker, fit_ranker
 from mtgraph.models.joint.stack.task import Scores, Task
 from mtgraph.rows import Array, Lazy, Rows
 from mtgraph.targets import Targets, TargetSpace
-
-MAX_UNLISTED_SHARE = 0.98  # beyond it, the list is not worth its cost
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,19 +64,23 @@ def fit_combination(task: Task, scores: Sequence[Scores], n_jobs: int | None) ->
     """Learn it from the members' held-out `scores`."""
     space, weights = task.data.space, task.data.weights[: task.n_judged]
     calibration, logits = fit_calibration(task, [member.labels for member in scores])
-    dependence, log_probs = fit_dependence(task, logits, n_jobs)
-    parts, log_loss = (space, calibration, dependence), -np.average(log_probs, weights=weights)
-    if len(task.sets):
-        never_empty = not (task.set_of_row == len(task.sets) - 1).any()
-        if never_empty:
-            empty = dependence.distribution(dependence.scores(logits)).log_prob(
-                Targets(space, task.sets[-1:] * 1.0)
-            )
-            log_probs = log_probs - np.log(-np.expm1(np.minimum(empty, -1e-9)))
-        ranker, (mixed, _, share) = fit_ranker(task, logits, _set_scores(scores), log_probs)
-        if share < MAX_UNLISTED_SHARE:
-            return Combination(*parts, ranker, task.sets, never_empty, float(mixed), float(share))
-    return Combination(*parts, None, task.sets[:0], False, float(log_loss), 1.0)
+    dependence, log_probs = (
+        fit_gates(task, logits) if space.hierarchy else fit_chain(task, logits, n_jobs)
+    )
+    log_loss = -float(np.average(log_probs, weights=weights))
+    plain = Combination(space, calibration, dependence, None, task.sets[:0], False, log_loss, 1.0)
+    if not len(task.sets):
+        return plain
+    rest = log_probs
+    if never_empty := not (task.set_of_row == len(task.sets) - 1).any():
+        p = dependence.distribution(dependence.scores(logits))
+        log_empty = p.log_prob(Targets(space, np.zeros((1, space.n_targets))))
+        rest = log_probs - np.log(-np.expm1(np.minimum(log_empty, -1e-9)))
+    fit = fit_ranker(task, logits, _set_scores(scores), rest, log_probs)
+    if fit.gain <= len(fit.ranker.coef):  # Akaike's rule
+        return plain
+    listed = fit.ranker, task.sets, never_empty, fit.log_loss, fit.other_share
+    return Combination(space, calibration, dependence, *listed)
 
 
 def _set_scores(scores: Sequence[Scores]) -> list[Array]:

@@ -61,6 +61,5 @@ def _patterns(task: Task) -> tuple[Matrix, Matrix, Matrix]:
     """Each row's weight in its pattern (n, P), and the labels (P, M) and sets (P, K) of these."""
     keys: Array = as_keys(task.data.Y.astype(np.float32))
     _, first, pattern_of_row = np.unique(keys, return_index=True, return_inverse=True)
-    sets = one_hot(task.set_of_row[first], np.ones(len(first)), len(task.sets) + 1)[:, :-1]
     patterns = one_hot(pattern_of_row, task.data.weights, len(first))
-    return patterns, sparse.csr_array(task.filled[first]), sets
+    return patterns, sparse.csr_array(task.filled[first]), task.in_set[first]

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import linalg, sparse
 from sklearn.preprocessing import normalize
 
-from mtgraph.models.joint.leaf_sets import one_hot
 from mtgraph.models.joint.stack.task import Scores, Task
 from mtgraph.rows import Array, Matrix, dense, map_blocks
 
@@ -66,12 +65,11 @@ class KernelMember:
 
 def fit_kernel(task: Task, geometry: Geometry, with_sets: bool) -> tuple[KernelMember, Scores]:
     """The member, whose landmarks are the judged rows, and its held-out scores."""
-    data, n_sets = task.data[: task.n_judged], len(task.sets)
+    data = task.data[: task.n_judged]
     points, weights = geometry.points(data.X), data.weights / data.weights.mean()
     targets = task.filled[: len(data)]
-    if with_sets and n_sets:
-        sets = one_hot(task.set_of_row[: len(data)], np.ones(len(data)), n_sets + 1)
-        targets = np.hstack([targets, sets[:, :n_sets].toarray()])
+    if with_sets:
+        targets = np.hstack([targets, task.in_set[: len(data)].toarray()])
     mean = weights @ targets / len(data)
     centred, folds, n_labels = (targets - mean).astype(np.float32), data.groups, len(task.prior)
     distances = map_blocks(

@@ -9,7 +9,6 @@ from mtgraph import glm
 from mtgraph.models.joint.stack.task import Scores, Task
 from mtgraph.rows import Matrix, Rows
 
-N_FOLDS = 5
 L1_RATIO = 0.9
 MAX_STEPS = 30
 
@@ -30,7 +29,7 @@ class LinearMember:
 
 def fit_linear(task: Task, n_jobs: int | None) -> tuple[LinearMember, Scores]:
     """The member and its held-out scores."""
-    data, folds, every = task.data, task.folds % N_FOLDS, slice(None)
+    data, folds, every = task.data, task.held_out.argmax(axis=0), slice(None)
 
     def problem(rows: Rows) -> glm.Problem:
         return glm.Problem(data.X[rows], task.labels[rows], weights=data.weights[rows])
@@ -39,7 +38,6 @@ def fit_linear(task: Task, n_jobs: int | None) -> tuple[LinearMember, Scores]:
         fitted = glm.fit(problem(rows), penalty, start, max_iter=MAX_STEPS, n_jobs=n_jobs)
         return LinearMember(fitted, penalty.alpha)
 
-    held_out = folds == np.unique(folds)[:, None]
-    penalty = glm.choose_penalty(problem(every), held_out, L1_RATIO, n_jobs=n_jobs)
+    penalty = glm.choose_penalty(problem(every), task.held_out, L1_RATIO, n_jobs=n_jobs)
     member = fit(every)
     return member, task.held_out_scores(folds, lambda fold: fit(folds != fold, member.coefficients))

@@ -11,7 +11,8 @@ from scipy import sparse
 from mtgraph.distributions.block import as_keys
 from mtgraph.features import Scaling, fit_scaling
 from mtgraph.models.data import TrainingData
-from mtgraph.models.joint.leaf_sets import indicators
+from mtgraph.models.joint.leaf_sets import one_hot
+from mtgraph.models.joint.states import indicators
 from mtgraph.rows import Array, Matrix, check_size, dense
 
 N_FOLDS = 10
@@ -95,6 +96,17 @@ class Task:
         return self.data.groups
 
     @cached_property
+    def held_out(self) -> Array:
+        """(5 or fewer, n): masks of larger folds, for the models that are costly to refit."""
+        larger = self.folds % (N_FOLDS // 2)
+        return larger == np.arange(larger.max() + 1)[:, None]
+
+    @cached_property
+    def in_set(self) -> Matrix:
+        """(n, K) CSR: 1 for each row's set, if that is listed."""
+        return one_hot(self.set_of_row, np.ones(len(self.data)), len(self.sets) + 1)[:, :-1]
+
+    @cached_property
     def outside(self) -> Array:
         """(folds, n): the weight of each row when each fold is left out."""
         return self.data.weights * (self.folds != np.arange(self.folds.max() + 1)[:, None])
@@ -108,7 +120,7 @@ class Task:
         """(..., M): the same under other `weights` (..., n)."""
         return (weights @ (self.labels == 1) + 0.25) / (weights @ ~np.isnan(self.labels) + 0.5)
 
-    @property
+    @cached_property
     def filled(self) -> Array:
         """`labels` with the prior in each gap."""
         return np.where(np.isnan(self.labels), self.prior, self.labels)
