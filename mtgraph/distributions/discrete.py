@@ -1,7 +1,7 @@
 """Every query on discrete targets, derived from a few passes under evidence."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -110,31 +110,33 @@ class DiscreteDistribution(Distribution):
             return super()._entropy()
         return self._from_scenarios(lambda scenarios: entr(scenarios.weights).sum(axis=1))
 
-    def _under_tilts(self, tilts: Array, query: Callable[[Self], Array]) -> Array:
-        """(n, T, ...): `query` under each of `tilts` (T, S) in turn, few rows as one batch."""
-        n_rows = len(self)
-        at_once = max(BLOCK_CELLS // (max(n_rows, 1) * self._cells), 1)
-        parts = []
+    def _under_tilts(self, tilts: Array) -> Iterator[tuple[slice, Self]]:
+        """Some of `tilts` (T, S) at a time, with a block of each row under each of them."""
+        at_once = max(BLOCK_CELLS // (max(len(self), 1) * self._cells), 1)
         for start in range(0, len(tilts), at_once):
-            some = tilts[start : start + at_once]
-            if len(some) == 1:
-                values = query(self._given(some))
+            some = slice(start, start + at_once)
+            if (count := len(tilts[some])) == 1:
+                yield some, self._given(tilts[some])
             else:
-                copies = self._take(np.repeat(np.arange(n_rows), len(some)))
-                values = query(copies._given(np.tile(some, (n_rows, 1))))
-            parts.append(values.reshape(n_rows, len(some), *values.shape[1:]))
-        return np.concatenate(parts, axis=1)
+                copies = self._take(np.repeat(np.arange(len(self)), count))
+                yield some, copies._given(np.tile(tilts[some], (len(self), 1)))
+
+    def _log_masses(self, tilts: Array) -> Array:
+        """(n, T): `_log_mass` under each of `tilts` (T, S)."""
+        masses = np.empty((len(self), len(tilts)))
+        for some, tilted in self._under_tilts(tilts):
+            masses[:, some] = tilted._log_mass().reshape(masses[:, some].shape)
+        return masses
 
     def _moments(self, tilts: Array, states: Any) -> Array:
         """(n, T, states): ``E[exp(tilt) · (the state holds)]`` for each of `tilts` (T, S)."""
-
-        def pass_(tilted: Self) -> Array:
-            log_mass, marginals = tilted._sum_product()
-            return np.column_stack([log_mass, marginals[:, states]])
-
-        found = self._under_tilts(tilts, pass_)
-        log_ratio = found[..., :1] - finite_or_zero(self._log_mass())[:, None, None]
-        return np.exp(log_ratio) * found[..., 1:]
+        moments = np.empty((len(self), *tilts[:, states].shape))
+        before = finite_or_zero(self._log_mass())[:, None]
+        for some, tilted in self._under_tilts(tilts):
+            (log_mass, marginals), part = tilted._sum_product(), moments[:, some]
+            ratios = np.exp(log_mass.reshape(part.shape[:2]) - before)
+            np.multiply(marginals[:, states].reshape(part.shape), ratios[..., None], out=part)
+        return moments
 
     def _size_moments(self, on_scores: Array, off_scores: Array) -> Array:
         if not self._exact:

@@ -91,7 +91,7 @@ class NonEmptyLabels(NonEmptyDistribution, DiscreteDistribution):
     def _split(self, rows: Array) -> tuple[Array, Any]:
         """For some rows: the log mass, and the mixture over which label is the first on."""
         whole, tilts = self._whole()._take(rows), self._first_on_tilts()
-        log_mass, weights = normalise(whole._under_tilts(tilts, lambda part: part._log_mass()))
+        log_mass, weights = normalise(whole._log_masses(tilts))
         return log_mass, mix([whole._given(tilt[None]) for tilt in tilts], weights)
 
     @remembered

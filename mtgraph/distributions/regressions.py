@@ -13,6 +13,7 @@ from mtgraph.distributions.laws import Law
 from mtgraph.distributions.network import Factors
 from mtgraph.glm import Coefficients, Family
 from mtgraph.inference.chain import Chain
+from mtgraph.inference.junction_kernels import logistic_tables
 from mtgraph.jit import kernel
 from mtgraph.rows import Array, Matrix, check_size, dense
 
@@ -81,6 +82,9 @@ class Regressions(Factors):
             yield targets, Law(family, scores, self.coefficients.dispersion[targets])
 
     def tables(self, base: Array) -> Array:
+        if self._is_logistic:
+            _, columns, shifts, _ = self._cases[0]
+            return logistic_tables(np.require(base, np.float64, "CW"), columns[:, 0], shifts[:, 0])
         parts = [c.family.log_probabilities(base[:, c.columns] + c.shifts) for c in self._cases]
         if len(parts) == 1:
             return parts[0].reshape(len(base), self._cases[0].entries.size)
@@ -95,6 +99,10 @@ class Regressions(Factors):
         for target, family in enumerate(self.families):
             members[family].append(target)
         return {family: np.array(targets) for family, targets in members.items()}
+
+    @property
+    def _is_logistic(self) -> bool:
+        return list(self._by_family) == [_LOGISTIC]
 
     def _score_columns(self, family: Family, targets: Array) -> Array:
         return self.coefficients.starts[targets, None] + np.arange(family.width)
@@ -131,7 +139,7 @@ class Regressions(Factors):
     def chain_scores(self, scores: Array) -> Array:
         """Score columns (n, C) as the chain's: log-odds against each target's first state."""
         network, starts, inputs = self.network, self.coefficients.starts, self._chain_inputs
-        if list(self._by_family) == [_LOGISTIC]:
+        if self._is_logistic:
             return scores.take(inputs, axis=1)
         owners = network.input_owners[inputs]
         has_first = np.diff(starts)[owners] > 1
@@ -149,7 +157,7 @@ class Regressions(Factors):
     @cached_property
     def is_logistic_forest(self) -> bool:
         n_parents = np.diff(self.network.adjacency.indptr)
-        return list(self._by_family) == [_LOGISTIC] and n_parents.max() <= 1
+        return self._is_logistic and n_parents.max() <= 1
 
     @cached_property
     def _forest(self) -> tuple[Array, Array]:

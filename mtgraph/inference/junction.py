@@ -100,7 +100,8 @@ class JunctionTree:
     ) -> Iterator[tuple[slice, Array, Array]]:
         """Each group of rows that fills the lanes, with the workspace after its upward pass."""
         unary, tables = self.graph.kernel_inputs(unary, tables)
-        lanes = max(min(self._lanes, len(unary)), 1)
+        filled = len(unary) if len(unary) < 8 else -(-len(unary) // 8) * 8  # whole vectors
+        lanes = max(min(self._lanes, filled), 1)
         work, places = _workspace(self.n_cells, lanes), np.empty(self._largest, np.uint32)
         for start in range(0, len(unary), lanes):
             kernels.load(unary, start, work, 0)

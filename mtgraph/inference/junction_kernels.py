@@ -51,6 +51,21 @@ def _log1p(x: float) -> float:
 
 
 @kernel
+def logistic_tables(scores: Array, columns: Array, shifts: Array) -> Array:
+    """(n, 2 R): log P(off) and log P(on) for the R log-odds ``scores[:, columns] + shifts``."""
+    tables, logits = np.empty((len(scores), 2 * len(columns))), np.empty(len(columns))
+    for row in range(len(scores)):
+        for case in range(len(columns)):
+            logits[case] = scores[row, columns[case]] + shifts[case]
+        for case in range(len(columns)):
+            logit = logits[case]
+            shared = _log1p(_exp(-abs(logit)))
+            tables[row, 2 * case] = -shared - (logit if logit > 0 else 0.0)
+            tables[row, 2 * case + 1] = -shared + (0.0 if logit > 0 else logit)
+    return tables
+
+
+@kernel
 def _locate(axes: Array, first: int, last: int, operand: int, places: Array) -> int:
     """Fill `places` with the operand's entry for each entry of a table, and count them."""
     places[0] = operand
@@ -187,20 +202,27 @@ def unload(work: Array, first: int, start: int, result: Array) -> None:
 @kernel
 def trace(steps: Array, axes: Array, work: Array, uniforms: Array, codes: Array) -> None:
     """Draw `codes` (rows, size, m) from the root down, given the ELIMINATE `steps` alone."""
-    for draw in range(codes.shape[1]):
+    lanes, n_draws, n_targets = codes.shape
+    drawn, entries = np.empty((n_targets, lanes), np.uint32), np.empty(lanes, np.uintp)
+    for draw in range(n_draws):
         for step in range(len(steps) - 1, -1, -1):
             target, states, stride = steps[step, 6], steps[step, 7], steps[step, 8]
-            for lane in range(len(codes)):
-                entry = steps[step, 1]
-                for axis in range(steps[step, 4], steps[step, 5]):
-                    entry += codes[lane, draw, axes[axis, 0]] * axes[axis, 1]
-                left = uniforms[min(lane, len(uniforms) - 1), draw, target]
-                chosen = 0
+            for lane in range(lanes):
+                entries[lane] = steps[step, 1]
+            for axis in range(steps[step, 4], steps[step, 5]):
+                other, shift = axes[axis, 0], np.uintp(axes[axis, 1])
+                for lane in range(lanes):
+                    entries[lane] += drawn[other, lane] * shift
+            for lane in range(lanes):
+                left, chosen = uniforms[min(lane, len(uniforms) - 1), draw, target], 0
                 for state in range(states):
-                    probability = work[entry + state * stride, lane]
+                    probability = work[entries[lane] + np.uintp(state * stride), lane]
                     chosen = state if (probability > 0) & (left >= 0) else chosen
                     left -= probability
-                codes[lane, draw, target] = chosen
+                drawn[target, lane] = chosen
+        for lane in range(lanes):
+            for target in range(n_targets):
+                codes[lane, draw, target] = drawn[target, lane]
 
 
 @kernel
