@@ -20,6 +20,7 @@ from mtgraph.targets import TargetSpace, evidence_from_codes
 from mtgraph.targets.taxonomy import Taxonomy
 
 N_WEIGHTED = 1000
+MAX_TABLE_CELLS = 2**20  # a label's table doubles with each parent
 _CLOSED_FORMS = ("marginals", "top_labels", "mean", "quantile", "sample", "entropy", "log_prob")
 
 
@@ -57,8 +58,17 @@ class GatedDistribution(DiscreteDistribution):
         super().__init__(space, len(logits))
         self.logits: Any = logits
         self.hierarchy, self.inference = space.taxonomy, inference
-        if inference != "auto":  # refuse now what cannot be had
+        n_table = np.exp2(np.minimum(self.hierarchy.n_parents + 1, 100)).sum()
+        self._has_tables = (
+            self.hierarchy.is_forest or n_table <= MAX_TABLE_CELLS or inference == "exact"
+        )
+        self._table_cells = int(n_table) if self._has_tables else 0
+        if inference not in ("auto", "approximate"):  # refuse now what cannot be had
             engine_for(_factor_graph(self.hierarchy)[0], inference)
+
+    @property
+    def _cells(self) -> int:
+        return max(super()._cells, self._table_cells // 4)
 
     @remembered
     def _factored(self) -> FactorDistribution:
@@ -112,7 +122,7 @@ class GatedDistribution(DiscreteDistribution):
         """Each row by the first that is exact for it, or else by `weighted` samples."""
         if (rows := self._settled().rows).all():
             return closed_form(self)
-        if not rows.any() and (rows := self._factored()._exact_rows()).all():
+        if not rows.any() and self._has_tables and (rows := self._factored()._exact_rows()).all():
             return factored(self._factored())
         if not rows.any():
             return self._by_scenario_rows(weighted)
@@ -143,6 +153,8 @@ class GatedDistribution(DiscreteDistribution):
     def _exact(self) -> bool:
         if self.hierarchy.is_forest and self.inference != "approximate":
             return True
+        if not self._has_tables:
+            return False
         return engine_for(_factor_graph(self.hierarchy)[0], self.inference).exact
 
     def _is_exact(self, query: str) -> Array | bool:

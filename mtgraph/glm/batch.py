@@ -151,7 +151,10 @@ def _block(matrix: Matrix, rows: Array, columns: Array) -> Array:
     """Some sorted distinct rows and some columns, dense."""
     if sparse.issparse(matrix):
         matrix = matrix[:, columns]
-        return dense(matrix if len(rows) == matrix.shape[0] else matrix[rows])
+        if len(rows) < matrix.shape[0] / 32:
+            return dense(matrix[rows])
+        matrix = dense(matrix)  # selecting many rows of a CSC matrix is slower
+        return matrix if len(rows) == len(matrix) else matrix[rows]
     return matrix.take(columns, 1) if len(rows) == len(matrix) else matrix[np.ix_(rows, columns)]
 
 

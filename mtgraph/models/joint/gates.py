@@ -14,7 +14,7 @@ from mtgraph.models.data import TrainingData
 from mtgraph.partitions import Partitions
 from mtgraph.rows import Array, Matrix
 from mtgraph.targets import TargetSpace
-from mtgraph.targets.taxonomy import in_every_row, observed_cells, without
+from mtgraph.targets.taxonomy import cells_where, in_every_row, observed_cells, without
 
 MIN_CASES = 200  # fewer would choose their penalty by chance
 
@@ -41,6 +41,11 @@ class Gates:
         hierarchy, (on, unknown) = self.space.taxonomy, observed_cells(data.Y)
         roots = in_every_row(hierarchy.n_parents == 0, len(data))
         return replace(data, Y=on), without(hierarchy.opened(on) + roots, unknown)
+
+    def varying(self, data: TrainingData, cells: sparse.csr_array) -> sparse.csr_array:
+        """The `cells` of the gates that need a regression, since `smoothed` sets the others."""
+        reached, opened = _reached_and_opened((data, cells))
+        return cells_where(cells, ((opened > 0) & (opened < reached))[cells.indices])
 
     def smoothed(self, factors: Any, blocks: Partitions[tuple[TrainingData, Matrix]]) -> Factors:
         """`factors` in which a gate that never varied has one more row, at its level's rate."""
@@ -102,6 +107,9 @@ class Forks(Gates):
 
     def smoothed(self, factors: Any, blocks: Partitions[tuple[TrainingData, Matrix]]) -> Factors:
         return factors  # the fitters already give a softmax's unseen states half a row
+
+    def varying(self, data: TrainingData, cells: sparse.csr_array) -> sparse.csr_array:
+        return cells
 
     def of_scores(self, scores: Matrix) -> Matrix:
         return scores @ self._score_contrasts

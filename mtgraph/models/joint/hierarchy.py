@@ -119,8 +119,10 @@ class Hierarchy(DirectedModel):
         by_gate, cells = self.gates_.regressions(data)
         network = Network.of(by_gate.space, by_gate.Y)
         blocks = whole.map(self.gates_.regressions) if whole else None
-        self._fit_factors(by_gate, network, cells, self.gates_.penalty_groups(by_gate), blocks)
-        if data.offset is None and (self.estimator is not None or np.any(self.alpha_)):
+        smooths = data.offset is None and (self.estimator is not None or self.alpha != 0)
+        needed = self.gates_.varying(by_gate, cells) if smooths and not whole else cells
+        self._fit_factors(by_gate, network, needed, self.gates_.penalty_groups(by_gate), blocks)
+        if smooths:
             self.factors_ = self.gates_.smoothed(
                 self.factors_, blocks or Partitions([(by_gate, cells)])
             )

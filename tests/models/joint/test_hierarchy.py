@@ -226,6 +226,16 @@ def test_a_column_of_paths_points_to_from_paths():
         mt.Hierarchy(TREE).fit([[0]] * 10, PATHS)
 
 
+def test_a_label_may_have_very_many_parents():
+    graph = nx.DiGraph((parent, 40) for parent in range(40))
+    X, Y = simulate(graph, 50)
+    Y[:25] = 1
+    p = mt.Hierarchy(graph, alpha=1.0).fit(X, Y).predict_distribution(X[:2])
+    assert p.is_exact("marginals")
+    assert is_closed(graph, p.mode())
+    assert_allclose(p.condition({40: 0}).marginals()[:, :40], p.marginals()[:, :40], atol=0.06)
+
+
 def test_a_wide_dag_says_what_is_exact():
     rng = np.random.default_rng(0)
     graph = nx.DiGraph((int(p), j) for j in range(60, 240) for p in rng.choice(60, 3))
