@@ -104,9 +104,9 @@ class Model(BaseEstimator):
         if is_dask(X) and self._fits_out_of_core and Y is not None:
             self._fit_out_of_core(X, Y, sample_weight, groups, offset, observed, target_names)
         else:
+            targets = self._read_targets(Y, observed, target_names)
             for given in (X, sample_weight, groups):
                 refuse_dask(given)
-            targets = self._read_targets(Y, observed, target_names)
             self._fit_input(X, targets, sample_weight, groups, offset)
         self._end_fit()
         return self

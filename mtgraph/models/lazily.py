@@ -21,9 +21,8 @@ def lazily_on_dask(method: Callable[..., Any]) -> Callable[..., Any]:
         from mtgraph.models.on_dask.prediction import map_rows
 
         check_is_fitted(model)
-        options = dict(
-            [*inspect.signature(method).bind(model, X, *args, **kwargs).arguments.items()][2:]
-        )
+        given = inspect.signature(method).bind(model, X, *args, **kwargs).arguments
+        options = dict(list(given.items())[2:])
         offset = options.pop("offset", None)
         frozen = copy.copy(model)  # a later fit must not change a result that is yet to be computed
         if getattr(frozen, "n_jobs", 1) is None:

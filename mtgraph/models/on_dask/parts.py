@@ -23,7 +23,7 @@ class Parts(NamedTuple):
 
 def parts_of(collection: Any) -> Parts:
     """The blocks of a Dask frame, or of a Dask array with its columns joined."""
-    if not hasattr(collection, "npartitions") or not hasattr(collection, "ndim"):
+    if not hasattr(type(collection), "ndim"):
         raise ValueError(f"Pass a Dask array or frame, not a {type(collection).__name__}.")
     # Optimising X and Y apart would read them twice, and may merge their files differently.
     tasks = collection.to_delayed(optimize_graph=False)

@@ -10,14 +10,7 @@ import dask
 import numpy as np
 import pandas as pd
 
-from mtgraph.models.on_dask.parts import (
-    Parts,
-    aligned,
-    is_frame,
-    parts_of,
-    rows_of,
-    shared,
-)
+from mtgraph.models.on_dask.parts import Parts, aligned, is_frame, parts_of, rows_of, shared
 from mtgraph.partitions import is_dask
 from mtgraph.rows import count_rows
 

@@ -10,7 +10,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 
 from mtgraph.features import FeatureEncoder
-from mtgraph.features.columns import Columns
+from mtgraph.features.columns import MAX_DENSE_LEVELS, Columns
 from mtgraph.features.encoder import finite_matrix
 from mtgraph.features.kernel import MAX_LANDMARKS
 from mtgraph.features.scaling import fit_partitioned_scaling
@@ -51,21 +51,30 @@ class DaskInput:
         self, space: TargetSpace, standardize: bool, seed: int
     ) -> tuple[FeatureEncoder, TrainingData, Partitions[TrainingData]]:
         """The encoder for all the rows, a sample of them with their own weights, and them all."""
-        survey, columns = self._survey, self._survey.fitted_columns()
-        width = survey.n_stored / survey.n_rows + MAX_LANDMARKS * self._wants_kernel
-        width += np.maximum(space.n_states - 1, 1).sum()
-        given = replace(self._pieces, piece_rows=max(int(PIECE_CELLS / width), LEAST_PIECE_ROWS))
+        columns = self._survey.fitted_columns()
+        piece_rows, sample_rows = self._sizes(columns, space)
+        given = replace(self._pieces, piece_rows=piece_rows)
         pieces: Partitions[Any] = given.map(_as_numbers, columns, space)
         scaling = fit_partitioned_scaling(pieces.map(lambda p: (p.X, p.weights)), standardize)
         encoder = FeatureEncoder(columns, scaling, self._transformer)
 
-        share = np.clip(SAMPLE_CELLS / width, *SAMPLE_ROWS) / survey.n_weighted
-        drawn = pieces.sum(_draw, share, seed)
+        drawn = pieces.sum(_draw, sample_rows / self._survey.n_weighted, seed)
         if self._wants_kernel:
             encoder = encoder.with_kernel(drawn.X, drawn.Y, seed)
         sample = _training_data(drawn, encoder, space, seed)
         sample = replace(sample, groups=check_groups(drawn.groups, len(sample)))
         return encoder, sample, pieces.map(_training_data, encoder, space, seed)
+
+    def _sizes(self, columns: Columns, space: TargetSpace) -> tuple[int, float]:
+        """The number of rows in a piece, and in the sample."""
+        n_levels = sum(len(categories.levels) for categories in columns.categories)
+        n_scores = np.maximum(space.n_states - 1, 1).sum()
+        width = self._survey.n_stored / self._survey.n_rows + n_scores
+        width += min(n_levels, MAX_DENSE_LEVELS) + MAX_LANDMARKS * self._wants_kernel
+        # Each piece makes a whole gradient, which should not outweigh it.
+        cells = max(PIECE_CELLS, (columns.count + n_levels) * n_scores)
+        sample_rows = np.clip(SAMPLE_CELLS / width, *SAMPLE_ROWS)
+        return max(int(cells / width), LEAST_PIECE_ROWS), sample_rows
 
 
 def _needing_no_fit(features: Any) -> Any:

@@ -138,7 +138,9 @@ def test_separation_is_judged_on_all_the_rows():
     assert_same_fit(mt.BinaryRelevance(alpha=0), X[:, :1], separated)
 
 
-@pytest.mark.parametrize("model", [mt.BayesNet("auto"), mt.CRF(), mt.Hierarchy(TREE)])
+@pytest.mark.parametrize(
+    "model", [mt.BayesNet("auto"), mt.CRF(), mt.Hierarchy(nx.DiGraph([(0, 1)]))]
+)
 def test_automatic_choices_are_those_in_memory_if_the_sample_is_everything(model, monkeypatch):
     monkeypatch.setattr(training, "SAMPLE_ROWS", (N, N))
     found, expected = assert_same_fit(model, X, Y, groups=np.arange(N) // 7)
@@ -184,6 +186,14 @@ def test_columns_of_one_parquet_table_and_new_names(tmp_path):
     assert_allclose(model.coef_, clone(model).fit(X, Y[:, :1], Y[:, 1] + 1).coef_, atol=1e-6)
 
 
+def test_shuffled_rows_keep_their_targets():
+    table = lazy(pd.DataFrame({"u": X[:, 0], "key": WEIGHTS, "y": Y[:, 0]}))
+    expected = mt.BinaryRelevance(alpha=1).fit(X[:, :1], Y[:, 0]).coef_
+    for moved in table.shuffle("key"), table.set_index("key"):
+        found = mt.BinaryRelevance(alpha=1).fit(moved[["u"]], moved["y"])
+        assert_allclose(found.coef_, expected, atol=1e-6)
+
+
 def test_a_fit_takes_few_passes():
     passes = []
     with Callback(start=passes.append):
@@ -197,6 +207,8 @@ def test_a_fit_takes_few_passes():
         (lambda: mt.LabelPowerset().fit(lazy(X), lazy(Y)), "will not load"),
         (lambda: mt.Ensemble().fit(lazy(X), Y), "will not load"),
         (lambda: mt.CRF().fit(X, lazy(Y)), "will not load"),
+        (lambda: mt.CRF().fit(lazy(X)), "y is None"),
+        (lambda: mt.CRF().fit(dask.delayed(X), Y), "Pass a Dask array or frame"),
         (lambda: mt.BayesNet(estimator=LogisticRegression()).fit(lazy(X), Y), "estimator="),
         (lambda: mt.CRF(features=TfidfVectorizer()).fit(lazy(X), Y), "HashingVectorizer"),
         (lambda: mt.CRF().fit(lazy(X), Y, observed=Y > 0), "by NaN"),
