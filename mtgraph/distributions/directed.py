@@ -1,6 +1,7 @@
 """The kind of distribution that answers best for a directed model."""
 
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from mtgraph.distributions.factor import FactorDistribution
 from mtgraph.distributions.gaussian import GaussianDistribution
 from mtgraph.distributions.independent import IndependentDistribution
 from mtgraph.distributions.network import Factors, Network
+from mtgraph.distributions.noise import Noise
 from mtgraph.distributions.regressions import Regressions
 from mtgraph.distributions.sequential import SequentialDistribution
 from mtgraph.distributions.sequential_labels import ChainDistribution, SequentialLabels
@@ -101,20 +103,34 @@ class TabulatedNetwork(FactorDistribution):
             return np.ones(len(self), bool)
         return self._by_target(self.tilt > -np.inf).min(axis=1) > 0
 
-    def _forest_marginals(self) -> Array | None:
+    @property
+    def _forest(self) -> Regressions | None:
+        """The factors, if their shortcuts apply."""
         factors = self.factors
-        if self.tilt is None and isinstance(factors, Regressions) and factors.is_logistic_forest:
-            return factors.forest_marginals(self.base)
-        return None
+        applies = isinstance(factors, Regressions) and factors.is_logistic_forest
+        return cast(Regressions, factors) if applies and self.tilt is None else None
 
     def _marginals(self) -> Array:
-        on = self._forest_marginals()
-        return super(FactorDistribution, self)._marginals() if on is None else on
+        if self._forest is None:
+            return super(FactorDistribution, self)._marginals()
+        return self._forest.forest_marginals(self.base)
 
     def _state_marginals(self) -> Array:
-        if (on := self._forest_marginals()) is None:
+        if self._forest is None:
             return super()._state_marginals()
+        on = self._marginals()
         return np.stack([1 - on, on], axis=2).reshape(len(self), self.graph.n_unary)
+
+    def _mode(self) -> tuple[Array, Array]:
+        if self._forest is None:
+            return super()._mode()
+        return self._forest.forest_modes(self.base), np.ones(len(self), bool)
+
+    def _sample(self, size: int, noise: Noise) -> Array:
+        if self._forest is None:
+            return super()._sample(size, noise)
+        uniforms = noise.uniform(1 if noise.shared else len(self), size, self.space.n_targets)
+        return self._forest.forest_samples(self.base, np.require(uniforms, None, ["C", "W"]))
 
 
 def _times(matrix: Array, rows: Array) -> Array:

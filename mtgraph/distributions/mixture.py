@@ -9,6 +9,7 @@ from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.block import best_outcomes, is_repeat, remembered
 from mtgraph.distributions.discrete import DiscreteDistribution, finite_or_zero, log, normalise
 from mtgraph.distributions.noise import Noise
+from mtgraph.distributions.table import TableDistribution
 from mtgraph.inference.weighted import choose
 from mtgraph.rows import Array, Lazy
 
@@ -156,7 +157,7 @@ class DiscreteMixture(MixtureDistribution, DiscreteDistribution):
 
     def _search(self, k: int) -> tuple[Array, Array, Array]:
         """The best of the components' best outcomes and some samples, with a bound on the rest."""
-        tops = [part._top_k(k) if k > 1 else _as_top_one(part) for part in self._parts()]
+        tops = [_candidates(part, k) for part in self._parts()]
         draws = self._sample(N_CANDIDATES, self._noise)
         candidates = np.concatenate([*(top[0] for top in tops), draws], axis=1)
         fresh = ~is_repeat(candidates)
@@ -172,7 +173,12 @@ class DiscreteMixture(MixtureDistribution, DiscreteDistribution):
         return outcomes, log_probs, bounded & self._is_exact("log_prob")
 
 
-def _as_top_one(part: Any) -> tuple[Array, Array, Array]:
+def _candidates(part: Any, k: int) -> tuple[Array, Array, Array]:
+    """A part's `k` best. A table gives more at no cost, which tightens the bound on the rest."""
+    if isinstance(part, TableDistribution):
+        return part._top_k(max(k, N_CANDIDATES // 2))
+    if k > 1:
+        return part._top_k(k)
     mode, proved = part._mode()
     return mode[:, None], part._log_probs(mode[:, None]), proved
 

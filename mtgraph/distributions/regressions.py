@@ -12,9 +12,9 @@ from scipy import sparse
 from mtgraph.distributions.laws import Law
 from mtgraph.distributions.network import Factors
 from mtgraph.glm import Coefficients, Family
+from mtgraph.inference import forest
 from mtgraph.inference.chain import Chain
 from mtgraph.inference.junction_kernels import logistic_tables
-from mtgraph.jit import kernel
 from mtgraph.rows import Array, Matrix, check_size, dense
 
 _LOGISTIC = Family("binary")
@@ -84,7 +84,7 @@ class Regressions(Factors):
     def tables(self, base: Array) -> Array:
         if self._is_logistic:
             _, columns, shifts, _ = self._cases[0]
-            return logistic_tables(np.require(base, np.float64, "CW"), columns[:, 0], shifts[:, 0])
+            return logistic_tables(np.ascontiguousarray(base), columns[:, 0], shifts[:, 0])
         parts = [c.family.log_probabilities(base[:, c.columns] + c.shifts) for c in self._cases]
         if len(parts) == 1:
             return parts[0].reshape(len(base), self._cases[0].entries.size)
@@ -152,7 +152,7 @@ class Regressions(Factors):
         effects = self.chain_scores(self.slopes.toarray()[self._chain_inputs])
         return Chain(self.network.space.n_states, self.network.order, effects)
 
-    # In a forest of logistic factors, marginals take one pass from the roots.
+    # In a forest of logistic factors, queries without evidence need no junction tree.
 
     @cached_property
     def is_logistic_forest(self) -> bool:
@@ -171,8 +171,18 @@ class Regressions(Factors):
         on = _sigmoid(base)
         if len(self.network.edges):
             parents, slopes = self._forest
-            _pass_down(self.network.order, parents, on, _sigmoid(base + slopes))
+            forest.pass_down(self.network.order, parents, on, _sigmoid(base + slopes))
         return on
+
+    def forest_samples(self, base: Array, uniforms: Array) -> Array:
+        """(n, size, m), if `is_logistic_forest`."""
+        parents, slopes = self._forest
+        given = _sigmoid(base), _sigmoid(base + slopes)
+        return forest.draw(self.network.order, parents, *given, uniforms)
+
+    def forest_modes(self, base: Array) -> Array:
+        """(n, m), if `is_logistic_forest`."""
+        return forest.modes(self.network.order, self._forest[0], self.tables(base))
 
     # Gaussian factors with the identity link are jointly normal.
 
@@ -198,13 +208,3 @@ def _sigmoid(scores: Array) -> Array:
     np.exp(np.negative(values, out=values), out=values)
     values += 1
     return np.reciprocal(values, out=values)
-
-
-@kernel
-def _pass_down(order: Array, parents: Array, if_off: Array, if_on: Array) -> None:
-    """Turn P(on | the parent is off) into P(on), for labels with at most one parent (else -1)."""
-    for row in range(len(if_off)):
-        on = if_off[row]
-        for label in order:
-            if parents[label] >= 0:
-                on[label] += on[parents[label]] * (if_on[row, label] - on[label])

@@ -169,13 +169,13 @@ class Chain:
     ) -> Array:
         odds = np.exp(np.clip(self._checked(scores), -500, 500))
         log_weights = np.zeros((len(scores), uniforms.shape[1]))
-        if tilt is None and (np.diff(self.starts) == 1).all():
-            draw_labels(self.order, self.factors, odds, uniforms, outcomes, means)
-            return log_weights
         tilts, shift = self._tilts(tilt, len(scores))
         steered = np.where(tilts < 0, self.place_of_state + 1, 0).max(axis=1)
-        inputs = self.starts, self.order, self.factors, odds, np.exp(tilts), steered, uniforms
-        draw_outcomes(*inputs, outcomes, log_weights, means)
+        inputs = self.order, self.factors, odds, np.exp(tilts), steered, uniforms
+        if (np.diff(self.starts) == 1).all():
+            draw_labels(*inputs, outcomes, log_weights, means)
+        else:
+            draw_outcomes(self.starts, *inputs, outcomes, log_weights, means)
         return log_weights + np.reshape(shift, (-1, 1))
 
     def _tilts(self, tilt: Array | None, n_rows: int) -> tuple[Array, Array | float]:

@@ -13,36 +13,40 @@ LOOKAHEAD = 32  # columns
 def score_outcomes(starts: Array, effects: Array, scores: Array, outcomes: Array) -> Array:
     """(n, K): the log-probabilities of `outcomes` (n or 1, K, m)."""
     totals = np.zeros((len(scores), outcomes.shape[1]))
-    own = np.empty(scores.shape[1])
+    own, n_columns = np.empty(scores.shape[1]), np.uint64(scores.shape[1])
     for row in range(len(scores)):
+        source = min(row, len(outcomes) - 1)
         for number in range(outcomes.shape[1]):
-            codes = outcomes[min(row, len(outcomes) - 1), number]
-            for column in range(len(own)):
+            for column in range(n_columns):
                 own[column] = scores[row, column]
-            for target in range(len(codes)):
-                first, stop = starts[target], starts[target + 1]
-                totals[row, number] -= _log_total(own, first, stop)
-                if codes[target]:
-                    held = first + codes[target] - 1
-                    totals[row, number] += own[held]
-                    later, pushed = own[stop:], effects[held, stop:]
-                    for column in range(len(later)):
-                        later[column] += pushed[column]
+            score, product = 0.0, 1.0
+            for target in range(len(starts) - 1):
+                held = starts[target] + outcomes[source, number, target] - 1
+                if held >= starts[target]:
+                    score += own[held]
+                    for later in range(np.uint64(starts[target + 1]), n_columns):
+                        own[later] += effects[held, later]
+            for target in range(len(starts) - 1):
+                peak, total = _total(own, starts[target], starts[target + 1])
+                score, product = score - peak, product * total
+                if product > 1e200:
+                    score, product = score - np.log(product), 1.0
+            totals[row, number] = score - np.log(product)
     return totals
 
 
 @kernel
-def _log_total(scores: Array, first: int, stop: int) -> float:
-    """The log-sum-exp of 0 and ``scores[first:stop]``."""
+def _total(scores: Array, first: int, stop: int) -> tuple[float, float]:
+    """The largest of 0 and ``scores[first:stop]``, and the sum of ``exp(each - largest)``."""
     if stop == first + 1:
-        return max(scores[first], 0.0) + np.log(1 + np.exp(-abs(scores[first])))
+        return max(scores[first], 0.0), 1 + np.exp(-abs(scores[first]))
     peak = 0.0
     for column in range(first, stop):
         peak = max(peak, scores[column])
     total = np.exp(-peak)
     for column in range(first, stop):
         total += np.exp(scores[column] - peak)
-    return peak + np.log(total)
+    return peak, total
 
 
 @kernel
@@ -78,7 +82,8 @@ def branch_and_bound(
             at = first + target
             if entering:
                 n_nodes += 1
-                prefix -= _log_total(own[line], first, stop)
+                peak, total = _total(own[line], first, stop)
+                prefix -= peak + np.log(total)
                 branches[at] = prefix + tilts[row, at]
                 for column in range(first, stop):
                     state = column + target + 1
@@ -167,7 +172,8 @@ def beam_search(
                     while link >= 0:
                         score, link = score + effects[link_columns[link], column], links[link]
                     own[column] = score
-                prefix = values[old, member] - _log_total(own, first, stop)
+                peak, total = _total(own, first, stop)
+                prefix = values[old, member] - peak - np.log(total)
                 for code in range(stop - first + 1):
                     column, place = first + code - 1, n_kept
                     value = prefix + tilts[row, first + target + code]

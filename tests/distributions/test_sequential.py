@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import mtgraph as mt
-from mtgraph.distributions.directed import directed_distribution
+from mtgraph.distributions.directed import TabulatedNetwork, directed_distribution
 from mtgraph.distributions.network import Network
 from mtgraph.distributions.regressions import Regressions
 from mtgraph.distributions.sequential import SequentialDistribution
@@ -295,3 +295,17 @@ def test_counts_cannot_explode_down_a_chain():
     factors = factors_of(numeric_space(*["negbin"] * m), edges, np.eye(m, k=1) * 2, families)
     draws = directed_distribution(factors, lazy(np.ones((1, m)))).sample(200, 0)
     assert 1e6 < draws.max() < 100 * np.e * 1001**2
+
+
+@pytest.mark.parametrize("edges", [[], [(3, 0), (3, 1), (1, 4), (5, 2)]])
+def test_the_shortcuts_of_a_forest_equal_the_table(edges):
+    rng, space = np.random.default_rng(4), TargetSpace.of_states([2] * 6)
+    factors, scores = (
+        factors_of(space, edges, 3 * rng.normal(size=(6, 6))),
+        rng.normal(size=(40, 6)),
+    )
+    p, expected = TabulatedNetwork(factors, lazy(scores), "auto"), np.exp(joint(factors, scores))
+    np.testing.assert_array_equal(p.mode(), space.outcomes()[expected.argmax(axis=1)])
+    draws = p[:3].sample(20_000, random_state=0) @ 2 ** np.arange(6)[::-1]
+    shares = [np.bincount(row, minlength=64) / 20_000 for row in draws]
+    np.testing.assert_allclose(shares, expected[:3], atol=0.012)
