@@ -54,6 +54,7 @@ def f1_cost():
     rng = np.random.default_rng(0)
     tables = {edge: rng.normal(size=(2, 2)) for edge in nx.random_labeled_tree(100, seed=0).edges}
     p = mt.FactorDistribution.from_scores(rng.normal(size=(1000, 100)), tables)
+    p.decode("f1")  # compile the kernels
     marginals, decoding = timed(p.marginals, 20)[0], timed(lambda: p.decode("f1"), 20)[0]
     detail = f"{duration(decoding)} against {duration(marginals)}"
     job = "exact F1 decoding over marginals, 1,000 rows, tree of 100"

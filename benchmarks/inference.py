@@ -1,7 +1,6 @@
 """Inference on factor graphs, beside pyAgrum and CRFsuite, and on the UAI competition's models."""
 
 import tempfile
-import tracemalloc
 from functools import partial
 from pathlib import Path
 
@@ -11,17 +10,16 @@ from scipy.special import expit
 
 import mtgraph as mt
 from benchmarks import data
-from benchmarks.harness import Figure, duration, speedup, timed
+from benchmarks.harness import Figure, peak_memory, speedup, timed
 
 N_ROWS = 20_000
 
 
 def figures():
     warm = distribution(*problem(nx.path_graph(3), 1))
-    warm.marginals(), warm.mode(), warm.decode("f1")  # compile the kernels
+    warm.marginals(), warm.mode()  # compile the kernels
     yield from against_pyagrum()
     yield from against_crfsuite()
-    yield from relative_costs()
     yield from approximate()
     yield from uai()
 
@@ -106,22 +104,6 @@ def against_crfsuite(m=100, n_peer_rows=500):
     yield speedup(job, ours / N_ROWS, "python-crfsuite", theirs / n_peer_rows, 10)
 
 
-def relative_costs():
-    def ratio(job, slow, fast, at_most):
-        slow, fast = timed(slow, 5)[0], timed(fast, 5)[0]
-        detail = f"{duration(slow)} against {duration(fast)}"
-        return Figure(job, slow / fast, "x", at_most=at_most, detail=detail)
-
-    p = distribution(*problem(nx.random_labeled_tree(100, seed=0), 1000))
-    yield ratio("exact F1 over marginals, tree of 100", lambda: p.decode("f1"), p.marginals, 50)
-    small, large = (
-        distribution(*problem(nx.random_labeled_tree(m, seed=0), 1000)) for m in (500, 5000)
-    )
-    for name, arguments in [("marginals", ()), ("mode", ()), ("sample", (1,))]:
-        jobs = [partial(getattr(p, name), *arguments) for p in (large, small)]
-        yield ratio(f"{name}, tree of 5,000 over tree of 500", *jobs, 12)
-
-
 def approximate():
     scores = problem(nx.complete_graph(20), 300)
     exact, rough = distribution(*scores), distribution(*scores, "approximate")
@@ -149,10 +131,7 @@ def uai():
     for path in sorted((data.FOLDER / "uai").glob("*.uai")):
         has_marginals = Path(f"{path}.MAR").exists()
         job = uai_errors if has_marginals else uai_gain
-        tracemalloc.start()
-        seconds, result = timed(partial(job, path), 1)
-        peak = tracemalloc.get_traced_memory()[1] / 2**30
-        tracemalloc.stop()
+        peak, (seconds, result) = peak_memory(partial(timed, partial(job, path), 1))
         if has_marginals:
             assert result[0] < 1e-4
             assert result[1] < 1e-3
@@ -160,9 +139,9 @@ def uai():
         else:
             assert result > -1e-9
             detail = f"mode {result:.3f} nats above the published one"
-        assert peak < 4
+        assert peak < 4 * 2**30
         yield Figure(
-            f"UAI {path.stem}", seconds, "s", at_most=30, detail=f"{peak:.2f} GiB; {detail}"
+            f"UAI {path.stem}", seconds, "s", at_most=30, detail=f"{peak / 2**30:.2f} GiB; {detail}"
         )
 
 

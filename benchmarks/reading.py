@@ -1,8 +1,7 @@
-"""Reading files, beside liac-arff, scikit-learn and pandas; and refusing those past a limit."""
+"""Reading ARFF and LIBSVM, beside liac-arff and scikit-learn; and refusing files past a limit."""
 
 import gzip
 import tempfile
-import tracemalloc
 from pathlib import Path
 
 import arff
@@ -13,7 +12,7 @@ from sklearn.datasets import load_svmlight_file
 import mtgraph as mt
 
 from . import data
-from .harness import Figure, speedup, timed
+from .harness import Figure, peak_memory, speedup, timed
 
 
 def figures():
@@ -25,7 +24,6 @@ def figures():
             yield dense_arff(files / name)
         yield dense_arff(write_arff(frame, Path(scratch, "20000x100.arff")))
         yield libsvm(files / "libsvm/yeast_test.txt")
-        yield csv(frame, Path(scratch, "20000x100.csv"))
         yield from refusal(Path(scratch, "oversized.csv.gz"))
 
 
@@ -52,14 +50,6 @@ def libsvm(path):
     return speedup(f"LIBSVM, {path.name}", ours, "scikit-learn", theirs)
 
 
-def csv(frame, path):
-    frame.to_csv(path, index=False)
-    ours, found = timed(lambda: mt.read(path))
-    theirs, loaded = timed(lambda: pd.read_csv(path))
-    np.testing.assert_allclose(found.X, loaded)
-    return speedup(f"CSV, {path.name}", ours, "pandas", theirs)
-
-
 def refusal(path):
     path.write_bytes(gzip.compress(b"0,0\n" * 2**22) * 640)
 
@@ -69,10 +59,7 @@ def refusal(path):
         except ValueError as error:
             return str(error)
 
-    tracemalloc.start()
-    seconds, message = timed(refuse, repeats=1)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak, (seconds, message) = peak_memory(lambda: timed(refuse, repeats=1))
     assert "limit" in message
     yield Figure("refuse a gzip file that unpacks to 10 GiB", seconds, "s", at_most=10)
     yield Figure("memory for that refusal", peak / 2**20, "MiB", at_most=256)

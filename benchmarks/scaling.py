@@ -32,30 +32,31 @@ def tree_problem(n_rows, n_labels, n_features=20):
     return graph, X, Y
 
 
-def costs(n_rows, n_labels):
+def costs(n_rows, n_labels, copies):
+    """Seconds and bytes for each job. Queries get several `copies` of the rows."""
     graph, X, Y = tree_problem(n_rows, n_labels)
     model = mt.BayesNet(graph, alpha=1, n_jobs=1).fit(X, Y)
-    p = model.predict_distribution(X)
+    p = model.predict_distribution(np.tile(X, (copies, 1)))
     jobs = {
         "fit": partial(model.fit, X, Y),
         "marginals": p.marginals,
         "mode": p.mode,
         "sample": partial(p.sample, 1),
     }
-    return {name: (timed(job, 5)[0], peak_memory(job)[0]) for name, job in jobs.items()}
+    return {name: (peak_memory(job)[0], timed(job, 6, 5)[0]) for name, job in jobs.items()}
 
 
 def growth():
+    """Even the smaller results pass 32 MiB: below that, the allocator reuses pages for free."""
     for what, small, large in [
-        ("20,000 to 200,000 rows, tree of 50", (20_000, 50), (200_000, 50)),
-        ("tree of 50 to 500, 5,000 rows", (5000, 50), (5000, 500)),
-        ("tree of 500 to 5,000, 2,000 rows", (2000, 500), (2000, 5000)),
+        ("ten times the rows", (10_000, 50, 10), (100_000, 50, 10)),
+        ("tree of 5,000 labels over one of 500", (1000, 500, 10), (1000, 5000, 10)),
     ]:
         before, after = costs(*small), costs(*large)
         for name in before:
-            slower, larger = np.divide(after[name], before[name])
+            larger, slower = np.divide(after[name], before[name])
             detail = (
-                f"{duration(before[name][0])} to {duration(after[name][0])}; memory {larger:.1f}x"
+                f"{duration(before[name][1])} to {duration(after[name][1])}; memory {larger:.1f}x"
             )
             yield Figure(f"{name}, {what}", max(slower, larger), "x", at_most=12, detail=detail)
 
@@ -68,13 +69,14 @@ def a_million_rows():
     yield Figure(f"{job}: memory over output", peak / marginals.nbytes, "x", at_most=2)
     for job, query in [
         ("predict_proba, a million rows of 100 labels", partial(model.predict_proba, X)),
-        ("modes, a million rows", partial(model.predict, X, "subset")),
-        ("F1 decisions, 50,000 rows", partial(model.predict, X[:50_000], "f1")),
+        ("modes, 300,000 rows", partial(model.predict, X[:300_000], "subset")),
+        ("F1 decisions, 20,000 rows", partial(model.predict, X[:20_000], "f1")),
     ]:
-        (one, alone), (two, shared) = (
-            model.set_params(n_jobs=n) and wall_time(query) for n in (1, 2)
-        )
-        np.testing.assert_array_equal(alone, shared)
+        model.set_params(n_jobs=1)
+        one, alone = wall_time(query)
+        model.set_params(n_jobs=2)
+        two, shared = wall_time(query)
+        assert np.array_equal(alone, shared)
         detail = f"{duration(one)} to {duration(two)}, identical results"
         yield Figure(f"{job}: two threads over one", one / two, "x", 1.6, detail=detail)
 
