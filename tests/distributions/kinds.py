@@ -9,8 +9,8 @@ import numpy as np
 import mtgraph as mt
 from mtgraph.distributions.hierarchy import hierarchy_distribution
 from mtgraph.distributions.mixture import mix
+from mtgraph.hierarchies import space_with_hierarchy
 from mtgraph.targets import TargetSpace
-from mtgraph.targets.hierarchical import space_with_hierarchy
 from tests.oracle import Oracle, all_outcomes
 
 N_ROWS = 3

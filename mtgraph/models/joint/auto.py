@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from mtgraph.distributions.base import Distribution
+from mtgraph.hierarchies import with_hierarchy
 from mtgraph.models.base import Model
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.stack.combined import Combination, CombinedDistribution, fit_combination
@@ -24,7 +25,6 @@ from mtgraph.models.joint.stack.task import Member, Scores, Squashing, Task
 from mtgraph.progress import progress
 from mtgraph.rows import Array, Lazy, Matrix
 from mtgraph.targets import Targets, read_targets
-from mtgraph.targets.hierarchical import with_hierarchy
 
 # At effort 1.
 JUDGED_ROWS = 10_000

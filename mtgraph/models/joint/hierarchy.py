@@ -17,6 +17,7 @@ from mtgraph.distributions.network import Network
 from mtgraph.distributions.regressions import Regressions
 from mtgraph.features import FeatureEncoder
 from mtgraph.graphs import from_edge_columns
+from mtgraph.hierarchies import require_one_path, with_hierarchy
 from mtgraph.models.base import index_of
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.descent import likely_labels
@@ -28,7 +29,6 @@ from mtgraph.partitions import Partitions
 from mtgraph.progress import progress
 from mtgraph.rows import Array, Lazy, Matrix, computed, dense, map_blocks
 from mtgraph.targets import Targets, read_targets
-from mtgraph.targets.hierarchical import require_one_path, with_hierarchy
 
 EM_ROUNDS = 6
 MAX_DRAWS = 64  # of one row's hidden labels
