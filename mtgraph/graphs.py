@@ -64,7 +64,8 @@ def edge_columns(graph: Any, names: Sequence[Hashable], *, directed: bool) -> Ar
     if unknown := [node for node in graph if node not in column]:
         raise ValueError(
             f"The graph has the node {some(unknown)}, which Y lacks. Nodes are Y's column names, "
-            f"or its column numbers if it has none: {some(names)}."
+            f"or its column numbers if it has none: {some(names)}. scikit-learn's "
+            "cross_val_predict drops the names when it predicts probabilities: number the nodes."
         )
     if loops := list(nx.nodes_with_selfloops(graph)):
         raise ValueError(f"The graph has a cycle from {some(loops)} to itself. Remove that edge.")

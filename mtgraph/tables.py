@@ -38,6 +38,27 @@ def with_rows(X: Any, n_rows: int) -> Any:
     return X
 
 
+def index_of(table: Any) -> pd.Index | None:
+    """The labels of a table's rows, which results carry."""
+    return table.index if isinstance(table, pd.DataFrame | pd.Series) else None
+
+
+def require_same_order(ours: pd.Index | None, table: Any, what: str) -> None:
+    """Rows pair up by position, so refuse a `table` whose labels are `ours` in another order.
+
+    A plain count from 0 may be no labels at all, and is never refused.
+    """
+    theirs = index_of(table)
+    if ours is None or theirs is None or len(ours) != len(theirs) or ours.equals(theirs):
+        return
+    count = pd.RangeIndex(len(ours))
+    if not (ours.equals(count) or theirs.equals(count)) and theirs.isin(ours).all():
+        raise ValueError(
+            f"{what} has the same row labels in another order, and rows are paired by position. "
+            "Align it first with .loc[index], or pass .to_numpy() if the order is right."
+        )
+
+
 def take_rows(table: Any, rows: np.ndarray) -> Any:
     """The rows at these positions of a frame, list, array or CSR matrix. None stays None."""
     if isinstance(table, list):

@@ -8,9 +8,9 @@ import pandas as pd
 
 import mtgraph as mt
 from mtgraph.cli.training import report_imputation
-from mtgraph.models.base import Model, index_of
+from mtgraph.models.base import Model
 from mtgraph.rows import dense
-from mtgraph.tables import some
+from mtgraph.tables import index_of, some
 
 MAX_SHOWN = 40
 

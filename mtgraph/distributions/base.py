@@ -14,7 +14,7 @@ from mtgraph.distributions.events import event_probability
 from mtgraph.distributions.noise import Noise
 from mtgraph.errors import ApproximationWarning
 from mtgraph.rows import Array, check_size, dense, map_blocks
-from mtgraph.tables import some
+from mtgraph.tables import require_same_order, some
 from mtgraph.targets import read_evidence
 
 QUERIES = (
@@ -182,7 +182,8 @@ class Distribution(Block):
 
     def log_prob(self, Y: Any) -> Array:
         """(n,): the log-probability of `Y` (n, m) in nats. NaN cells are summed out."""
-        codes = self._rows_of(self.space.encode(Y), "Y")
+        require_same_order(self.index, Y, "Y")
+        codes = self._rows_of(self.space.encode(Y, literal=True), "Y")
         values, exact = self._map(lambda block, y: block._log_prob(y), 0, codes)
         if not exact.all() and self.is_exact("log_prob"):
             _warn_estimated("The sum over the missing cells")
@@ -192,16 +193,19 @@ class Distribution(Block):
         """(n,), in nats."""
         return self._map(lambda block: block._entropy())
 
-    def condition(self, evidence: Any) -> Self:
+    def condition(self, evidence: Any) -> Any:
         """The distribution given `evidence`.
 
         That is ``{target: value, set of values or array of one value a row}``, or (n, m) with NaN
         where nothing is known; a frame may hold just the known targets.
         """
-        given = self._given(*read_evidence(self.space, evidence, len(self)))
+        from mtgraph.distributions.mixture import union  # that kind derives from this
+
+        cases = self._cases(evidence)
+        given = cases[0] if len(cases) == 1 else self._like(union(cases))
         if (row := given._first_impossible_row()) is not None:
             raise ValueError(
-                f"The evidence on {some(given._block(slice(row, row + 1))._constrained())} is "
+                f"The evidence on {some(cases[0]._block(slice(row, row + 1))._constrained())} is "
                 f"impossible in row {self._row_name(row)}: the model gives it probability 0."
             )
         return given
@@ -211,7 +215,7 @@ class Distribution(Block):
         from mtgraph.distributions.non_empty import exclude_empty  # that kind derives from this
 
         self.space.require_labels("non_empty()")
-        given = exclude_empty(self)._with(index=self.index, n_jobs=self.n_jobs, seed=self.seed)
+        given = self._like(exclude_empty(self))
         if (row := given._first_impossible_row()) is not None:
             raise ValueError(f"No label can be on in row {self._row_name(row)}.")
         return given
@@ -237,6 +241,7 @@ class Distribution(Block):
     def risk(self, H: Any, loss: Any = None) -> Array:
         """(n,): the expected `loss` of the decisions `H` (n, m)."""
         loss = losses.for_space(loss, self.space)
+        require_same_order(self.index, H, "H")
         codes = self._rows_of(loss.decision_space(self.space).encode_as_given(H), "H")
 
         def expected(block: Self, decisions: Array) -> Array:
@@ -253,6 +258,8 @@ class Distribution(Block):
     def is_exact(self, query: Any = "marginals") -> bool:
         """Whether a query, by name, or a loss's decision is exact or proved for every row."""
         query = "marginals" if isinstance(query, str) and query == "deepest" else query
+        if query == "probability" and not self.space.is_discrete:
+            return False  # a function of numbers is judged on samples
         if isinstance(query, str) and query in QUERIES:
             return bool(self._map(lambda b: np.broadcast_to(b._is_exact(query), len(b))).all())
         if isinstance(query, str) and query not in losses.NAMES:
@@ -271,6 +278,17 @@ class Distribution(Block):
             return query(self._block(rows), *(dense(values[rows]) for values in inputs))
 
         return map_blocks(on_rows, len(self), self._cells + cells, self.n_jobs)
+
+    def _cases(self, evidence: Any) -> list[Self]:
+        """This distribution under each of the disjoint cases that `evidence` allows."""
+        cases = read_evidence(self.space, evidence, len(self), self.index)
+        return [self._given(*case) for case in cases]
+
+    def _log_mass_by_block(self) -> Array:
+        return self._map(lambda block: block._log_mass())
+
+    def _like(self, derived: "Distribution") -> "Distribution":
+        return derived._with(index=self.index, n_jobs=self.n_jobs, seed=self.seed)
 
     def _coherent_marginals(self) -> Array:
         """A block's `_marginals`, in which not even rounding lifts a label above its parent."""

@@ -115,7 +115,7 @@ class Block(ABC):
                 old = getattr(self, name)
                 if old is not None:
                     old = old[:1] if old.strides[0] == 0 else old
-                    new = old + new if name == "tilt" else _merge_known(old, new)
+                    new = old + new if name == "tilt" else _merge_known(self.space, old, new)
                 changes[name] = np.broadcast_to(new, (len(self), new.shape[1]))
         return self._with(**changes)
 
@@ -330,10 +330,10 @@ def _computed(value: Any) -> Any:
     return value._block(slice(None)) if isinstance(value, Block) else computed(value)
 
 
-def _merge_known(old: Array, new: Array) -> Array:
+def _merge_known(space: TargetSpace, old: Array, new: Array) -> Array:
     if (clash := np.argwhere(np.abs(old - new) > 0)).size:
         row, column = clash[0]
         raise ValueError(
-            f"The evidence on column {column} contradicts earlier evidence in row {row}."
+            f"The evidence on {space.names[column]!r} contradicts earlier evidence in row {row}."
         )
     return np.where(np.isnan(new), old, new)

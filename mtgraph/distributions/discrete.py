@@ -46,8 +46,7 @@ class DiscreteDistribution(Distribution):
         if tilt.shape[1:] != (self.space.starts[-1],) or not (tilt < np.inf).all():
             raise ValueError("scores needs a number below +inf for each state, or binary target.")
         tilted = self._given(self._rows_of(tilt, "scores"))
-        before, after = (p._map(lambda block: block._log_mass()) for p in (self, tilted))
-        return tilted, after - before
+        return tilted, tilted._log_mass_by_block() - self._log_mass_by_block()
 
     def _is_exact(self, query: str) -> Array | bool:
         if query == "mode":

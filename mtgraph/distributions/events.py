@@ -10,7 +10,7 @@ import numpy as np
 from mtgraph.errors import ApproximationWarning
 from mtgraph.losses.statistics import Scenarios
 from mtgraph.rows import Array
-from mtgraph.targets import TargetSpace, read_evidence
+from mtgraph.targets import TargetSpace
 
 if TYPE_CHECKING:
     from mtgraph.distributions.base import Distribution
@@ -22,12 +22,7 @@ def event_probability(p: "Distribution", event: Any) -> Array:
     """See `Distribution.probability`."""
     space = p.space
     if isinstance(event, Mapping):
-        columns = [space.column(target) for target in event]
-        if space.n_states[columns].all():
-            given = p._given(*read_evidence(space, event, len(p)))
-            before, after = (q._map(lambda block: block._log_mass()) for q in (p, given))
-            return np.minimum(np.exp(after - before), 1.0)
-        return _by_scenarios(p, _matches(space, event))
+        return _probability_of_values(p, event)
     if not callable(event):
         raise ValueError(f"An event is a dict or a function of targets, not {event!r}.")
     test = _taking_a_mapping(event, space)
@@ -46,6 +41,20 @@ def event_probability(p: "Distribution", event: Any) -> Array:
                 return np.full(len(p), float(holds[0]))
             return p._map(lambda block: block._joint(columns) @ holds, len(holds))  # noqa: B023
     return _by_scenarios(p, test)
+
+
+def _probability_of_values(p: "Distribution", event: Mapping[Hashable, Any]) -> Array:
+    space = p.space
+    named = np.isin(np.arange(space.n_targets), [space.column(target) for target in event])
+    has_mass = ~np.isin(space.kinds, ["gaussian", "gamma"])
+    space.require(
+        has_mass | ~named, "An event of exact values (use a function)", "discrete or count"
+    )
+    before = p._log_mass_by_block()
+    return np.minimum(
+        np.sum([np.exp(case._log_mass_by_block() - before) for case in p._cases(event)], axis=0),
+        1.0,
+    )
 
 
 class _NeedsTarget(Exception):
@@ -85,14 +94,6 @@ def _taking_a_mapping(event: Callable[..., Any], space: TargetSpace) -> Test:
     if len(names) == 1 and names[0] not in space.names:
         return event
     return lambda outcome: event(**{name: outcome[name] for name in names})
-
-
-def _matches(space: TargetSpace, event: Mapping[Hashable, Any]) -> Test:
-    real = np.isin(space.kinds, ["gaussian", "gamma"])
-    named = np.isin(np.arange(space.n_targets), [space.column(target) for target in event])
-    space.require(~(real & named), "An event of exact values (use a function)", "discrete or count")
-    sets = {t: list(v) if isinstance(v, set | frozenset) else v for t, v in event.items()}
-    return lambda y: np.all([np.isin(y[target], values) for target, values in sets.items()], axis=0)
 
 
 def _evaluate(test: Test, space: TargetSpace, columns: list[int], cases: Array) -> Array:

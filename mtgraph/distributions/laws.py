@@ -9,9 +9,9 @@ from scipy.special import ndtr, ndtri
 from mtgraph.distributions.noise import Noise
 from mtgraph.glm import Family
 from mtgraph.rows import Array
+from mtgraph.targets.space import MAX_COUNT
 
 SMALL_MEAN = 64.0
-MAX_COUNT = 2.0**52  # floats hold every whole number up to here
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,11 @@ def mix(components: Sequence[Distribution], weights: Array | Lazy) -> Distributi
     return (DiscreteMixture if discrete else MixtureDistribution)(components, weights)
 
 
+def union(cases: Sequence[Distribution]) -> Distribution:
+    """One distribution, given that one of several disjoint `cases` of its evidence holds."""
+    return mix(cases, normalise(np.column_stack([case._log_mass_by_block() for case in cases]))[1])
+
+
 class MixtureDistribution(Distribution):
     """A mixture. Evidence reweights its components; a mean over outcomes is exact if theirs are."""
 
@@ -87,6 +92,15 @@ class MixtureDistribution(Distribution):
                 drawn = part._take(rows)._sample(int(counts.max()), noise[number + 1])
                 samples[mine] = drawn[np.arange(counts.max()) < counts[:, None]]
         return samples
+
+    def _is_possible(self) -> Array:
+        return self._posterior()[1].any(axis=1)
+
+    def _mode(self) -> tuple[Array, Array]:
+        modes = [part._mode()[0] for part in self._parts()]
+        candidates = np.stack([*modes, super()._mode()[0]], axis=1)
+        best = best_outcomes(candidates, self._log_probs(candidates), 1)[0]
+        return best[:, 0], np.zeros(len(self), bool)
 
     def _marginals(self) -> Array:
         return np.minimum(self._average(lambda part: part._marginals()), 1.0)

@@ -41,6 +41,11 @@ class SizedMarginals(Distribution):
         on = self._marginals()
         return np.stack([1 - on, on], axis=2).reshape(len(self), 2 * self.space.n_targets)
 
+    def _joint(self, columns: list[int]) -> Array:
+        if len(columns) > 1:
+            self._refuse()
+        return self._state_marginals().reshape(len(self), -1, 2)[:, columns[0]]
+
     def _size_moments(self, on_scores: Array, off_scores: Array) -> Array:
         factors = size_factors(on_scores, off_scores, self.sizes, self.space.n_targets)
         return factors @ self.probabilities[:, :-1, 1:].swapaxes(1, 2)

@@ -19,6 +19,7 @@ from mtgraph.models.joint.bayes_net import BinaryRelevance
 from mtgraph.models.wrapper import Sample, Wrapper
 from mtgraph.progress import progress
 from mtgraph.rows import Array, dense
+from mtgraph.tables import index_of, require_same_order
 from mtgraph.targets import Targets, TargetSpace, read_targets
 
 BASELINE = "independent"
@@ -72,6 +73,7 @@ def compare(
     """
     if not isinstance(models, Mapping) or not models:
         raise ValueError("models must be a dict of models by name, such as {'tree': model}.")
+    require_same_order(index_of(X), Y, "Y")
     ours = [model for model in map(_last_step, models.values()) if isinstance(model, Model)]
     targets = (
         ours[0]._read_targets(Y, None, target_names)
@@ -206,7 +208,7 @@ def _held_out_losses(
             return unknown if p is None else loss.by_row(Targets(space, others), p)
         H = decisions_for(loss, model, X, **extra) if p is None else p.decode(loss)
         scored = others if isinstance(loss, CellLoss) else truth
-        return loss.by_row_of_codes(space, scored, loss.decision_space(space).encode(H))
+        return loss.by_row_of_codes(space, scored, loss.decision_space(space).encode_as_given(H))
 
     return np.array([score(loss) for loss in losses.values()])
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mtgraph.rows import Matrix, dense
-from mtgraph.tables import column_names, select_columns
+from mtgraph.tables import column_names, index_of, require_same_order, select_columns
 from mtgraph.targets import TargetSpace, read_targets
 from mtgraph.targets.space import as_numbers, as_table, within_zero_one
 
@@ -16,6 +16,7 @@ def align(
 ) -> tuple[TargetSpace, Matrix, Matrix]:
     """The space that `Y` and `H` share, and their codes. Two frames are matched by column name."""
     truth, decisions = as_table(Y), as_table(H)
+    require_same_order(index_of(truth), decisions, "The prediction")
     names = column_names(truth, "Y") if isinstance(truth, pd.DataFrame) else None
     if names is not None and isinstance(decisions, pd.DataFrame) and truth.shape[1] > 1:
         decisions = select_columns(decisions, names, "The prediction")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mtgraph.rows import Array, check_weights, dense
-from mtgraph.targets.space import as_table
+from mtgraph.targets.space import Targets, as_table
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,9 @@ class LogLoss:
     def by_row(self, Y: Any, p: Any) -> tuple[Array, Array]:
         """Each row's loss (n,), and how much that row counts in the mean (n,)."""
         gaps = (codes := p.space.encode(Y)) != codes
-        return -p.log_prob(Y), (gaps.sum(axis=1) < codes.shape[1]).astype(np.float64)
+        return -p.log_prob(Targets(p.space, codes)), (gaps.sum(axis=1) < codes.shape[1]).astype(
+            np.float64
+        )
 
     def scorer(self) -> Scorer:
         """A scikit-learn scorer: the mean log-probability."""

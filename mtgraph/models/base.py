@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import networkx as nx
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.metrics import r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_state
@@ -21,7 +20,7 @@ from mtgraph.models.data import TrainingData, check_groups, check_offset
 from mtgraph.models.lazily import lazily_on_dask
 from mtgraph.partitions import is_dask, refuse_dask
 from mtgraph.rows import Array, Lazy, check_weights, dense
-from mtgraph.tables import as_array, some, with_rows
+from mtgraph.tables import as_array, index_of, require_same_order, some, with_rows
 from mtgraph.targets import DISCRETE_KINDS, Targets, TargetSpace, kind_of_family, read_targets
 
 
@@ -104,6 +103,7 @@ class Model(BaseEstimator):
         if is_dask(X) and self._fits_out_of_core and Y is not None:
             self._fit_out_of_core(X, Y, sample_weight, groups, offset, observed, target_names)
         else:
+            require_same_order(index_of(X), Y, "Y")
             targets = self._read_targets(Y, observed, target_names)
             for given in (X, sample_weight, groups):
                 refuse_dask(given)
@@ -313,8 +313,3 @@ class Model(BaseEstimator):
 
 class _Verbatim(str):
     __repr__ = str.__str__
-
-
-def index_of(X: Any) -> pd.Index | None:
-    """The row labels that results carry."""
-    return X.index if isinstance(X, pd.DataFrame | pd.Series) else None

@@ -5,7 +5,7 @@ its value. Observed data is float64 with NaN for a cell that was not observed. S
 array, in which the unobserved cells are stored NaNs.
 """
 
-from mtgraph.targets.evidence import Evidence, allowed_states, evidence_from_codes, read_evidence
+from mtgraph.targets.evidence import Evidence, evidence_from_codes, read_evidence
 from mtgraph.targets.inferring import kind_of_family, read_targets
 from mtgraph.targets.space import COUNT_KINDS, DISCRETE_KINDS, Targets, TargetSpace
 
@@ -15,7 +15,6 @@ __all__ = [
     "Evidence",
     "TargetSpace",
     "Targets",
-    "allowed_states",
     "evidence_from_codes",
     "kind_of_family",
     "read_evidence",

@@ -1,15 +1,18 @@
 """What is known about some of the targets."""
 
+import math
 from collections.abc import Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from mtgraph.rows import Array, dense
-from mtgraph.tables import as_pandas
+from mtgraph.tables import as_pandas, require_same_order
 from mtgraph.targets.space import TargetSpace
 
+MAX_ALTERNATIVES = 1000
 _COLLECTIONS = set | frozenset | list | tuple | range
 
 
@@ -28,28 +31,53 @@ class Evidence(NamedTuple):
     known: Array | None = None
 
 
-def read_evidence(space: TargetSpace, evidence: Any, n_rows: int) -> Evidence:
-    """Read ``{target: value, set of values or array of one value a row}``, or (n, m) with NaN."""
+def read_evidence(
+    space: TargetSpace, evidence: Any, n_rows: int, index: pd.Index | None = None
+) -> list[Evidence]:
+    """Read ``{target: value, set of values or array of one value a row}``, or (n, m) with NaN.
+
+    The result is disjoint alternatives: one, unless a count is given a set of values.
+    """
+    if isinstance(evidence, pd.Series) and space.named and evidence.index.isin(space.names).all():
+        evidence = evidence if evidence.name in space.names else evidence.to_dict()
     if not isinstance(evidence, Mapping):
-        codes = dense(space.encode(evidence, partial=True))
-        return evidence_from_codes(space, _for_rows(codes, n_rows))
+        require_same_order(index, evidence, "The evidence")
+        codes = dense(space.encode(evidence, partial=True, literal=True))
+        return [evidence_from_codes(space, _for_rows(codes, n_rows))]
     columns, sets = {}, {}
     for target, value in evidence.items():
         column, value = space.column(target), as_pandas(value)
         if isinstance(value, _COLLECTIONS):
-            sets[column] = allowed_states(space, column, value)
+            sets[column] = _codes_of_set(space, column, list(value))
         else:
+            require_same_order(index, value, f"The evidence on {target!r}")
             by_row = isinstance(value, np.ndarray | pd.Series) and value.ndim
             columns[column] = space.encode_column(column, value if by_row else [value])
     n_given = max((len(_for_rows(codes, n_rows)) for codes in columns.values()), default=1)
     codes = np.full((n_given, space.n_targets), np.nan)
     for column, values in columns.items():
         codes[:, column] = values
-    tilt, known = evidence_from_codes(space, codes)
-    for column, allowed in sets.items():
-        assert tilt is not None
-        tilt[:, space.starts[column] + np.flatnonzero(~allowed)] = -np.inf
-    return Evidence(tilt, known)
+    return _alternatives(space, codes, sets)
+
+
+def _alternatives(space: TargetSpace, codes: Array, sets: dict[int, Array]) -> list[Evidence]:
+    counts = {column: values for column, values in sets.items() if not space.states[column]}
+    if math.prod(map(len, counts.values())) > MAX_ALTERNATIVES:
+        raise ValueError(
+            f"The sets of counts make more than {MAX_ALTERNATIVES} combinations. For the chance of "
+            "a range, give probability() a function, such as lambda beetles: beetles > 0."
+        )
+    banned = np.zeros(space.starts[-1], bool)
+    for column in sets.keys() - counts.keys():
+        banned |= (space.target_of_state == column) & ~np.isin(space.code_of_state, sets[column])
+    alternatives = []
+    for values in product(*counts.values()):
+        codes[:, list(counts)] = values
+        tilt, known = evidence_from_codes(space, codes)
+        alternatives.append(
+            Evidence(None if tilt is None else np.where(banned, -np.inf, tilt), known)
+        )
+    return alternatives
 
 
 def evidence_from_codes(space: TargetSpace, codes: Array) -> Evidence:
@@ -63,17 +91,16 @@ def evidence_from_codes(space: TargetSpace, codes: Array) -> Evidence:
     return Evidence(tilt, known)
 
 
-def allowed_states(space: TargetSpace, column: int, values: Any) -> Array:
-    """A mask over the states of one discrete target, true for those among `values`."""
-    name, values = space.names[column], list(values)
-    if not space.states[column]:
-        raise ValueError(f"Target {name!r} is numeric: give one value for it, not a set.")
-    if len(set(values)) < len(values):
+def _codes_of_set(space: TargetSpace, column: int, values: list[Any]) -> Array:
+    name = space.names[column]
+    if space.kinds[column] in ("gaussian", "gamma"):
+        raise ValueError(f"Target {name!r} is real-valued: give one value for it, not a set.")
+    if not values or len(set(values)) < len(values):
         raise ValueError(
-            f"The list for {name!r} repeats a value, but a list is a set of allowed values. "
-            "For one value a row, pass a numpy array or a pandas series."
+            f"The list for {name!r} is empty or repeats a value, but a list is a set of allowed "
+            "values. For one value a row, pass a numpy array or a pandas series."
         )
-    return np.isin(np.arange(space.n_states[column]), space.encode_column(column, values))
+    return space.encode_column(column, values)
 
 
 def _for_rows(codes: Array, n_rows: int) -> Array:

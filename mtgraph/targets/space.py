@@ -18,6 +18,7 @@ from mtgraph.targets.taxonomy import Taxonomy
 DISCRETE_KINDS = ("binary", "categorical", "ordinal")
 COUNT_KINDS = ("poisson", "negbin")
 KINDS = (*DISCRETE_KINDS, *COUNT_KINDS, "gaussian", "gamma", "rank")
+MAX_COUNT = 2.0**52  # floats hold every whole number up to here
 TAGS_HINT = "For a list of tags a row, use scikit-learn's MultiLabelBinarizer."
 
 
@@ -199,10 +200,11 @@ class TargetSpace:
             numbers[..., discrete] = self.state_numbers[states]
         return numbers
 
-    def encode(self, Y: Any, *, partial: bool = False) -> Matrix:
+    def encode(self, Y: Any, *, partial: bool = False, literal: bool = False) -> Matrix:
         """The codes (n, m) of the observed `Y`, with all that a hierarchy implies.
 
-        With `partial`, a frame may leave targets out.
+        With `partial`, a frame may leave targets out. With `literal`, a Y that has every column is
+        not closed, so that a label without its parent stays the impossible outcome that it is.
         """
         if isinstance(Y, Targets):
             return Y.codes
@@ -213,9 +215,9 @@ class TargetSpace:
             is_whole = partial or self.columns.isin(table.columns).all()
         else:
             table = as_table(Y, given.n_targets) if table.shape[1] != self.n_targets else table
-            is_whole = table.shape[1] != given.n_targets
+            is_whole = table.shape[1] != given.n_targets or given.n_targets == self.n_targets
         codes = (self if is_whole else given).encode_as_given(table, partial=partial)
-        return self.hierarchy.close(codes)
+        return codes if literal and is_whole else self.hierarchy.close(codes)
 
     @cached_property
     def _as_in_training(self) -> "TargetSpace":
@@ -268,7 +270,8 @@ class TargetSpace:
     def values(self, codes: Array) -> Array:
         """Complete outcomes (..., m) as one array of the user's values."""
         if self._shared_dtype is not None:
-            return codes.astype(self._shared_dtype)
+            capped = np.minimum(codes, MAX_COUNT) if self.is_count.any() else codes
+            return capped.astype(self._shared_dtype)
         columns = [self.column_values(j, codes[..., j]) for j in range(self.n_targets)]
         kinds = {column.dtype.kind for column in columns}
         alike = len(kinds) == 1 or kinds <= set("bif")
@@ -279,7 +282,7 @@ class TargetSpace:
         if self.states[column]:
             return as_array(self.states[column])[codes.astype(np.intp)]
         whole = self.is_count[column] or self.kinds[column] == "rank"
-        return codes.astype(np.int64 if whole else np.float64)
+        return np.minimum(codes, MAX_COUNT).astype(np.int64) if whole else codes.astype(np.float64)
 
     def decode(self, codes: Array, index: pd.Index | None = None) -> Any:
         """Complete outcomes (n, m) as the user's values: a frame if the targets have names."""

@@ -9,7 +9,6 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from mtgraph.models.base import index_of
 from mtgraph.models.dyadic.search import (
     Dyads,
     Error,
@@ -23,7 +22,7 @@ from mtgraph.models.dyadic.settings import check_setting
 from mtgraph.models.dyadic.sides import MAX_KERNEL_SIZE, Side, fit_side, rows_by_label
 from mtgraph.models.dyadic.spectral import Problem
 from mtgraph.rows import Array, check_size, dense, map_blocks
-from mtgraph.tables import some
+from mtgraph.tables import index_of, some
 from mtgraph.targets import read_targets
 from mtgraph.targets.space import as_table
 

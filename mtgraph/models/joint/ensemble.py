@@ -11,11 +11,11 @@ from joblib import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from mtgraph.distributions.mixture import mix
-from mtgraph.models.base import index_of
 from mtgraph.models.joint.bayes_net import ClassifierChain
 from mtgraph.models.wrapper import Sample, Wrapper, require_distribution
 from mtgraph.progress import progress
 from mtgraph.rows import check_weights
+from mtgraph.tables import index_of
 
 N_DEFAULT_CHAINS = 5
 

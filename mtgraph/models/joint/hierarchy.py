@@ -18,7 +18,6 @@ from mtgraph.distributions.regressions import Regressions
 from mtgraph.features import FeatureEncoder
 from mtgraph.graphs import from_edge_columns
 from mtgraph.hierarchies import require_one_path, with_hierarchy
-from mtgraph.models.base import index_of
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.descent import likely_labels
 from mtgraph.models.joint.directed import DirectedModel
@@ -28,6 +27,7 @@ from mtgraph.models.joint.missing import refuse_gaps
 from mtgraph.partitions import Partitions
 from mtgraph.progress import progress
 from mtgraph.rows import Array, Lazy, Matrix, computed, dense, map_blocks
+from mtgraph.tables import index_of
 from mtgraph.targets import Targets, read_targets
 
 EM_ROUNDS = 6

@@ -21,14 +21,14 @@ def fit_member(model: Any, data: TrainingData) -> Any:
     return model.fit(data.X, data.targets, data.weights, data.groups)
 
 
-def completed(data: TrainingData) -> TrainingData:
+def completed(data: TrainingData, alpha: float | str = "auto") -> TrainingData:
     """`data` with dense Y and no gaps: a row with any becomes several, filled in by a chain."""
     data = replace(data, Y=dense(data.Y))
     has_gaps = np.isnan(data.Y).any(axis=1)
     if not has_gaps.any():
         return data
     partial = data[has_gaps]
-    p = fit_member(ClassifierChain(), data).predict_distribution(partial.X)
+    p = fit_member(ClassifierChain(alpha=alpha), data).predict_distribution(partial.X)
     given = p.condition(Targets(data.space, partial.Y))
     draws = given._map(lambda block: block._sample(N_IMPUTATIONS, block._noise))
     copies = np.where(has_gaps, N_IMPUTATIONS, 1)

@@ -13,13 +13,14 @@ from mtgraph.rows import Array, Lazy
 from mtgraph.targets import TargetSpace
 
 MAX_CELLS = 10**8
+UNSMOOTHED = 1e-8  # what is left of the unseen sets' share at alpha=0: evidence on them still works
 
 
 class LabelPowerset(Model):
     """A softmax over the label sets of the training rows. It serves any loss.
 
-    Unless ``alpha=0``, the estimated share of unseen sets goes to independent labels, so that they
-    stay possible. Missing labels are imputed several times over.
+    The estimated share of unseen sets (next to none at ``alpha=0``) goes to independent labels, so
+    that they stay possible. Missing labels are imputed several times over.
 
     Parameters
     ----------
@@ -61,7 +62,7 @@ class LabelPowerset(Model):
         self.random_state = random_state
 
     def _fit(self, data: TrainingData) -> None:
-        complete = label_sets.completed(data)
+        complete = label_sets.completed(data, self.alpha)
         self.outcomes_, set_of_row = label_sets.distinct_sets(complete)
         n_sets = len(self.outcomes_)
         if n_sets * len(complete) > MAX_CELLS:
@@ -76,7 +77,8 @@ class LabelPowerset(Model):
         self.classifier_ = label_sets.fit_member(
             BinaryRelevance(estimator=self.estimator, **shared), one_target
         )
-        self.unseen_share_ = label_sets.unseen_share(complete, set_of_row) if self.alpha else 0.0
+        share = label_sets.unseen_share(complete, set_of_row)
+        self.unseen_share_ = share if self.alpha else UNSMOOTHED * share
         self.independent_ = label_sets.fit_member(BinaryRelevance(**shared), data)
 
     @property

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
+from mtgraph.losses.feasible import best_allowed
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.bayes_net import BinaryRelevance
 from mtgraph.models.wrapper import Sample, Wrapper
@@ -70,7 +71,13 @@ class TunedThresholds(Wrapper):
         if loss is not None:
             return super().predict(X, loss, offset)
         p = self._query(X, offset)
-        on = p._map(lambda block: block._marginals() > self.thresholds_)
+        hierarchy = p.space.hierarchy
+
+        def decide(block: Any) -> Array:
+            gains = block._marginals() - self.thresholds_
+            return gains > 0 if hierarchy is None else best_allowed(hierarchy, gains)
+
+        on = p._map(decide)
         if p.space.form == "sparse":
             return sparse.csr_array(on, dtype=np.int64)
         return self._in_form_of_y(p.space.decode(on, p.index))

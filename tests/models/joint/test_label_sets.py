@@ -37,3 +37,15 @@ def test_the_plug_in_finds_the_best_decision_for_f():
     assert not hasattr(model, "predict_distribution")
     with pytest.raises(ValueError, match="no joint distribution"):
         model.predict([[0]], loss="subset")
+
+
+@pytest.mark.filterwarnings("ignore:.*separat")
+def test_powerset_without_a_penalty_is_the_maximum_likelihood_fit():
+    labels = [[1, 1, 0], [1, None, 0], [1, None, 0], [0, 0, 0]]
+    p = mt.LabelPowerset(alpha=0).fit(np.zeros((4, 1)), labels).predict_distribution([[0]])
+    assert_allclose(p.marginals(), [[0.75, 0.75, 0]], atol=1e-3)
+    assert p.condition({2: 1}).mode()[0, 2] == 1
+
+
+def test_the_plug_in_takes_one_label_as_a_vector():
+    assert mt.ExactFPlugin().fit(X, Y[:, 0]).predict_proba(X).shape == (len(X), 2)

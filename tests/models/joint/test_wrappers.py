@@ -50,3 +50,12 @@ def test_tuned_thresholds_come_close_to_the_best(average):
     shared = [f1_score(truth, marginals > t, average=average) for t in (0.1, 0.2, 0.3, 0.5)]
     found = f1_score(truth, model.predict(features[3000:]), average=average)
     assert found > max(shared) - 0.01 > shared[-1]
+
+
+def test_tuned_thresholds_respect_a_hierarchy():
+    graph = mt.graphs.chain(["conservative", "republican"])
+    model = mt.TunedThresholds(mt.Hierarchy(graph, alpha=1), "f1_macro").fit(X, Y)
+    model.thresholds_[:2] = 0.9, 0.0
+    H = model.predict(X)
+    assert H["republican"].any()
+    assert (H["republican"] <= H["conservative"]).all()
