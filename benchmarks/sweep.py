@@ -46,7 +46,8 @@ def figures():
 def ours(job):
     """Seconds, and a text of them and the peak memory. The traced run also loads the kernels."""
     peak = peak_memory(job)[0]
-    seconds = timed(job, repeats=20, budget=0.1)[0]
+    seconds = timed(job, repeats=3, budget=1)[0]
+    seconds = timed(job, repeats=30, budget=0.1)[0] if seconds < 0.02 else seconds
     return seconds, f"{duration(seconds)}, {peak / 2**20:,.1f} MiB"
 
 

@@ -85,6 +85,8 @@ def for_space(loss: Any, space: TargetSpace) -> Loss:
     """The decoder for these targets. None, or a target that a dict omits, gets its default."""
     if loss is None and space.is_discrete:
         return NAMES["hamming"]
+    if loss is None and not space.n_states.any():
+        return NAMES["squared"]
     found = _by_target(loss or {}, space) if isinstance(loss, Mapping | None) else get(loss)
     if isinstance(found, LogLoss):
         raise ValueError("The log loss scores the distribution itself: there is nothing to decode.")

@@ -91,7 +91,7 @@ class Loss(ABC):
         The best of all decisions is nearly always allowed. Other rows get `decide_within`.
         """
         decisions, proved = self.decide(p)
-        hierarchy = self.decision_space(p.space).hierarchy
+        hierarchy = p.space.hierarchy and self.decision_space(p.space).hierarchy
         if hierarchy is None or not (rows := np.flatnonzero(~hierarchy.allows(decisions))).size:
             return decisions, proved
         decisions, proved = decisions.copy(), np.broadcast_to(proved, len(decisions)).copy()

@@ -24,7 +24,7 @@ class Squared(CellLoss):
     decides_numbers = True
 
     def cell_losses(self, space: TargetSpace, Y: Array, H: Array) -> Array:
-        return (_errors(space, Y, H)) ** 2
+        return _errors(space, Y, H) ** 2
 
     def cell_risks(self, p: Statistics, H: Array) -> Array:
         return p.variance() + (p.mean() - H) ** 2
@@ -83,4 +83,4 @@ class Absolute(Pinball):
 
 
 def _errors(space: TargetSpace, Y: Array, H: Array) -> Array:
-    return space.numbers(np.nan_to_num(Y)) - H
+    return (space.numbers(np.nan_to_num(Y)) if space.n_states.any() else Y) - H

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mtgraph.jit import kernel
 from mtgraph.losses.base import Loss
 from mtgraph.losses.f_measure import FBeta, overlap
 from mtgraph.losses.feasible import TIE, flippable
@@ -170,20 +171,38 @@ def _jaccard_table(n_targets: int) -> Array:
 
 def _climb_jaccard(space: TargetSpace, scenarios: Scenarios, start: Array) -> Array:
     """Flip the label that gains most, until none does."""
-    on, H = scenarios.outcomes.astype(np.float64), start.astype(np.float64)
-    weights, sizes = scenarios.weights, on.sum(axis=2)
-    while True:
-        hits = (on @ H[..., None])[..., 0]
-        union = sizes + H.sum(axis=1, keepdims=True) - hits
-        now, gains = _jaccard(hits, union), []
-        for step in (1, -1):
-            if_true = weights * (_jaccard(hits + step, union) - now)
-            if_false = weights * (_jaccard(hits, union + step) - now)
-            gains.append(((if_true - if_false)[:, None] @ on)[:, 0] + if_false.sum(axis=1)[:, None])
-        gain = np.where(H > 0, gains[1], gains[0])
+    on, weights = (
+        np.array(scenarios.outcomes, bool, order="C"),
+        np.array(scenarios.weights, order="C"),
+    )
+    H, rows = np.array(start, bool, order="C"), np.arange(len(start))
+    while len(rows):
+        gains = _flip_gains(on, weights, H, rows)
         if space.hierarchy:
-            gain *= flippable(space.hierarchy, H > 0)
-        if not (rows := np.flatnonzero(gain.max(axis=1) > 1e-9)).size:
-            return H.astype(start.dtype)
-        flips = gain[rows].argmax(axis=1)
-        H[rows, flips] = 1 - H[rows, flips]
+            gains *= flippable(space.hierarchy, H[rows])
+        is_better = gains.max(axis=1) > 1e-9
+        rows = rows[is_better]
+        H[rows, gains[is_better].argmax(axis=1)] ^= True
+    return H.astype(start.dtype)
+
+
+@kernel
+def _flip_gains(on: Array, weights: Array, H: Array, rows: Array) -> Array:
+    """(len(rows), m): what flipping each label of `H` adds to the expected Jaccard index."""
+    gains = np.zeros((len(rows), H.shape[1]))
+    for place, row in enumerate(rows):
+        source = min(row, len(on) - 1)
+        for outcome in range(on.shape[1]):
+            hits, union = 0, 0
+            for label in range(H.shape[1]):
+                hits += on[source, outcome, label] & H[row, label]
+                union += on[source, outcome, label] | H[row, label]
+            now = hits / union if union else 1.0
+            one_hit = 1 / max(union, 1)
+            wider = hits / (union + 1) - now
+            narrower = (hits / (union - 1) if union > 1 else 1.0) - now
+            for label in range(H.shape[1]):
+                if_true, if_false = (-one_hit, narrower) if H[row, label] else (one_hit, wider)
+                change = if_true if on[source, outcome, label] else if_false
+                gains[place, label] += weights[row, outcome] * change
+    return gains
