@@ -6,6 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import dask
 import dask.array as da
 import networkx as nx
 import numpy as np
@@ -17,6 +18,11 @@ from benchmarks.harness import Figure, duration
 
 N_BLOCKS, BLOCK_ROWS, N_FEATURES, N_LABELS = 60, 75_000, 40, 3
 N_WORKERS, WORKER_BYTES = 2, 700e6  # the libraries alone take half of this
+# By default Dask's workers return each temporary array to the system, which halves their speed.
+KEEP_FREED_MEMORY = {
+    f"distributed.nanny.pre-spawn-environ.MALLOC_{name}_THRESHOLD_": 2**25
+    for name in ("TRIM", "MMAP")
+}
 CHAIN = nx.path_graph(N_LABELS, nx.DiGraph)
 MODELS = [
     mt.BinaryRelevance(alpha=10),
@@ -35,7 +41,9 @@ def write(folder):
         noise = rng.normal(size=(BLOCK_ROWS, 1)) + rng.logistic(size=(BLOCK_ROWS, N_LABELS))
         np.save(folder / f"{block}.npy", X)
         labels.append((X @ coef + noise > 1).astype(np.int8))
-    return np.vstack(labels)
+    Y = np.vstack(labels)
+    da.to_npy_stack(folder / "Y", da.from_array(Y, (BLOCK_ROWS, -1)))
+    return Y
 
 
 def features(folder, fatal_read=None):
@@ -62,7 +70,7 @@ def peak_bytes():
 def compared(job, model, folder, X, Y, fatal_read=None):
     """The figures for a fit on the cluster, against the same fit in memory."""
     start = time.perf_counter()
-    found = clone(model).fit(features(folder, fatal_read), da.from_array(Y, (BLOCK_ROWS, -1)))
+    found = clone(model).fit(features(folder, fatal_read), da.from_npy_stack(folder / "Y"))
     middle = time.perf_counter()
     expected = clone(model).fit(X, Y)
     detail = f"{duration(middle - start)}; in memory {duration(time.perf_counter() - middle)}"
@@ -75,6 +83,7 @@ def figures():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
     with (
         tempfile.TemporaryDirectory() as name,
+        dask.config.set(KEEP_FREED_MEMORY),
         LocalCluster(N_WORKERS, threads_per_worker=1, memory_limit=WORKER_BYTES, **options) as pool,
         Client(pool) as client,
     ):

@@ -21,6 +21,7 @@ from mtgraph.models.dyadic.search import (
 from mtgraph.models.dyadic.settings import check_setting
 from mtgraph.models.dyadic.sides import MAX_KERNEL_SIZE, Side, fit_side, rows_by_label
 from mtgraph.models.dyadic.spectral import Problem
+from mtgraph.models.lazily import lazily_on_dask
 from mtgraph.rows import Array, check_size, dense, map_blocks
 from mtgraph.tables import index_of, some
 from mtgraph.targets import read_targets
@@ -71,6 +72,7 @@ class DyadicRidge(RegressorMixin, BaseEstimator):
         self._solve(data, penalties)
         return self
 
+    @lazily_on_dask
     def predict(self, X: Any, column_features: Any = None) -> Any:
         """The cells of the rows `X`, in the training columns or else in new ones.
 

@@ -37,6 +37,7 @@ def no_work():
         mt.Ensemble([mt.BinaryRelevance(alpha=1), mt.ClassifierChain(alpha=1)]),
         mt.JointRidge(),
         mt.PairwiseRanker(alpha=1),
+        mt.TwoStepRidge(),
     ],
     ids=lambda model: type(model).__name__,
 )
