@@ -30,8 +30,7 @@ class TunedThresholds(Wrapper):
         fewer than three positive rows keeps the shared one.
     beta : float
         A larger value favours recall.
-    cv : int
-        The number of folds.
+    n_folds : int
 
     Attributes
     ----------
@@ -55,14 +54,14 @@ class TunedThresholds(Wrapper):
         metric: str = "f1_micro",
         *,
         beta: float = 1.0,
-        cv: int = 5,
+        n_folds: int = 5,
         random_state: Any = 0,
         verbose: bool | None = None,
     ) -> None:
         self.model = model
         self.metric = metric
         self.beta = beta
-        self.cv = cv
+        self.n_folds = n_folds
         self.random_state = random_state
         self.verbose = verbose
 
@@ -113,7 +112,7 @@ class TunedThresholds(Wrapper):
         data = TrainingData(
             features, codes, self.space_, sample.weights, sample.groups, seed=self.seed_
         )
-        folds = data.folds(self.cv)
+        folds = data.folds(self.n_folds)
         marginals = np.empty(codes.shape)
         for fold in progress(np.unique(folds), "Tuning thresholds", self.verbose):
             train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
