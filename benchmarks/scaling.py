@@ -43,7 +43,11 @@ def costs(n_rows, n_labels, copies):
         "mode": p.mode,
         "sample": partial(p.sample, 1),
     }
-    return {name: (peak_memory(job)[0], timed(job, 6, 5)[0]) for name, job in jobs.items()}
+    # A result that is dropped at once leaves its pages to the next run.
+    return {
+        name: (peak_memory(job)[0], timed(lambda job=job: job() is None, 5, 4)[0])
+        for name, job in jobs.items()
+    }
 
 
 def growth():
@@ -67,6 +71,7 @@ def a_million_rows():
     peak, marginals = peak_memory(partial(model.predict_proba, X))
     job = "predict_proba, a million rows of 100 labels"
     yield Figure(f"{job}: memory over output", peak / marginals.nbytes, "x", at_most=2)
+    del marginals
     for job, query in [
         ("predict_proba, a million rows of 100 labels", partial(model.predict_proba, X)),
         ("modes, 300,000 rows", partial(model.predict, X[:300_000], "subset")),
@@ -84,6 +89,7 @@ def a_million_rows():
 def wall_time(job, repeats=3):
     times = []
     for _ in range(repeats):
+        result = None  # as in `costs`
         start, result = time.perf_counter(), job()
         times.append(time.perf_counter() - start)
     return min(times), result
