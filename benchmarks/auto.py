@@ -34,7 +34,7 @@ import numpy as np
 from mlrl.boosting import BoomerClassifier
 data = np.load(sys.argv[1])
 start = time.{clock.__name__}()
-BoomerClassifier(loss="logistic-example-wise").fit(data["X"], data["Y"])
+BoomerClassifier(loss="logistic-non-decomposable").fit(data["X"], data["Y"])
 print(time.{clock.__name__}() - start)
 """
 

@@ -15,6 +15,8 @@ from mtgraph.distributions.base import Distribution
 from mtgraph.hierarchies import with_hierarchy
 from mtgraph.models.base import Model
 from mtgraph.models.data import TrainingData
+from mtgraph.models.joint.leaf_sets import MAX_DENSE_CELLS
+from mtgraph.models.joint.stack.boosting import fit_boosting
 from mtgraph.models.joint.stack.combined import Combination, CombinedDistribution, fit_combination
 from mtgraph.models.joint.stack.forest import fit_forest
 from mtgraph.models.joint.stack.kernel import Geometry, fit_kernel
@@ -31,7 +33,10 @@ JUDGED_ROWS = 10_000
 TREE_ROWS = 1_500_000  # the forest's trees times its rows
 LINEAR_WORK = 2 * 10**8  # stored features times labels
 NETWORK_WORK = 2 * 10**6  # steps times the sum of features and labels
-MAX_NETWORK_ENDS = 20_000
+BOOSTED_TREES = 150
+
+MAX_BOOSTED_LABELS = 64
+MAX_NETWORK_ENDS = 20_000  # features and labels
 
 
 class AutoClassifier(Model):
@@ -107,14 +112,21 @@ class AutoClassifier(Model):
     def _fit(self, data: TrainingData) -> None:
         if not (isinstance(self.effort, Real) and 0 < self.effort < np.inf):
             raise ValueError(f"effort must be a positive number, not {self.effort!r}.")
-        self.squashing_ = Squashing.of(data.X, data.weights)
+        self.squashing_: Squashing = Squashing.of(data.X, data.weights)
         most_judged = int(JUDGED_ROWS * min(self.effort, self.effort**0.33)) + 100
         task = Task.of(replace(data, X=self.squashing_(data.X)), most_judged)
+        members, held_out, explained = {}, [], {}
         plan = _plan(task, self.effort, self.n_jobs)
-        fits = [fit() for fit in progress(plan.values(), "Fitting members", self.verbose)]
-        self.member_names_, self.members_ = tuple(plan), tuple(member for member, _ in fits)
-        self.explained_ = np.array([_explained(task, scores) for _, scores in fits])
-        self.combination_ = fit_combination(task, [scores for _, scores in fits], self.n_jobs)
+        for name, fit in progress(plan.items(), "Fitting members", self.verbose):
+            # Boosting is slow, and helps where the forest's splits beat the kernels' smoothness.
+            if name != "boosting" or explained["forest"] > explained["exponential kernel"]:
+                members[name], scores = fit()
+                explained[name] = _explained(task, scores)
+                held_out.append(scores)
+        self.member_names_: tuple[str, ...] = tuple(members)
+        self.members_: tuple[Member, ...] = tuple(members.values())
+        self.explained_: Array = np.array(list(explained.values()))
+        self.combination_: Combination = fit_combination(task, held_out, self.n_jobs)
 
     def _distribution(self, X: Lazy, offset: Array | None) -> Distribution:
         score = partial(_parameters, self.squashing_, self.members_, self.combination_)
@@ -141,6 +153,8 @@ def _plan(
     plan["neighbours"] = partial(fit_neighbours, task, Geometry(rarity, True, True))
     if X.size * n_labels <= LINEAR_WORK * effort:
         plan["linear"] = partial(fit_linear, task, n_jobs)
+    if n_labels <= MAX_BOOSTED_LABELS and n_rows * X.shape[1] <= MAX_DENSE_CELLS:
+        plan["boosting"] = partial(fit_boosting, task, int(BOOSTED_TREES * effort) + 1, n_jobs)
     if task.data.space.hierarchy and X.shape[1] + n_labels <= MAX_NETWORK_ENDS:
         n_steps = min(n_rows // 2, NETWORK_WORK // (X.shape[1] + n_labels), 3000)
         plan["networks"] = partial(fit_perceptrons, task, int(n_steps * effort) + 1, n_jobs)

@@ -13,7 +13,7 @@ from mtgraph.distributions.network import Network
 from mtgraph.distributions.regressions import Regressions
 from mtgraph.models.joint.directed_fit import families_of
 from mtgraph.models.joint.stack.task import Task
-from mtgraph.models.joint.states import by_state, holds, log_normalised
+from mtgraph.models.joint.states import by_state, holds, indicators, log_normalised
 from mtgraph.rows import Array, Lazy, Matrix
 from mtgraph.targets import TargetSpace
 
@@ -22,6 +22,7 @@ MAX_CHAINED_COLUMNS = 2000  # beyond these, labels are independent
 N_FACTORS = 8
 TARGETS_PER_STRETCH = 8
 MAX_STEPS = 20
+EM_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,39 +49,70 @@ class ResidualChain:
 
 def fit_chain(task: Task, logits: Array, n_jobs: int | None) -> tuple[ResidualChain, Array]:
     """The chain for held-out `logits`, and the held-out log-probability of each judged row."""
-    data, labels = task.data[: len(logits)], task.labels[: len(logits)]
-    space, network = data.space, _network(task)
-    owners, codes = space.marginal_columns
+    fitter = _Fitter(task, logits, n_jobs)
+    data, space = fitter.data, task.data.space
+    parents = observed = fitter.parents(data.Y)
+    fitted = fitter.fit(parents, data.weights)
+    # A missing parent first counts as expected, which dilutes its effect. Then it is drawn.
+    if (gaps := np.flatnonzero(np.isnan(data.Y).any(axis=1))).size:
+        for seed in range(data.seed, data.seed + EM_ROUNDS):
+            chain, completed = fitter.chain(fitted), data.Y.copy()
+            p = chain.distribution(chain.scores(logits[gaps]))
+            given = p._with(space=fitter.codes, n_jobs=n_jobs).condition(data.Y[gaps])
+            completed[gaps] = given.sample(1, seed)[:, 0]
+            fitted = fitter.fit(parents := fitter.parents(completed), data.weights, fitted)
     scores = _state_scores(space, logits)
-    responses, offset = _as_binary(task, labels, scores)
-    residuals = np.nan_to_num(labels - expit(logits))[:, codes > 0]
-    basis, allowed = _parent_basis(network, residuals, data.weights)
-    X, Z = np.empty((len(data), 0)), residuals @ basis
-
-    def problem(weights: Array) -> glm.Problem:
-        return glm.Problem(
-            X, responses, Z=Z, allowed=allowed[:, owners], weights=weights, offset=offset
-        )
-
-    def fit(weights: Array, start: glm.Coefficients | None = None) -> glm.Coefficients:
-        return glm.fit(problem(weights), penalty, start, max_iter=MAX_STEPS, n_jobs=n_jobs)
-
-    held_out = task.held_out[:, : len(data)]
-    penalty = glm.choose_penalty(problem(data.weights), held_out, n_jobs=n_jobs)
-    fitted = fit(data.weights)
-    for held in held_out:
-        scores[held] += fit(data.weights * ~held, fitted).scores(X[held], Z[held])
-    m = space.n_targets
-    by_target = replace(
-        fitted,
-        parent_coef=basis @ fitted.parent_coef,
-        starts=np.searchsorted(owners, np.arange(m + 1)),
-        dispersion=np.ones(m),
-        separated=np.zeros(m, bool),
-    )
-    factors = Regressions(network, families_of(TargetSpace.of_states(space.n_states)), by_target)
+    for held in fitter.held_out:
+        refitted = fitter.fit(parents, data.weights * ~held, fitted)
+        scores[held] += observed[held] @ refitted.parent_coef + refitted.intercept
     log_probs = log_normalised(space, by_state(space, scores)).sum(1, where=holds(space, data.Y))
-    return ResidualChain(factors, float(np.mean(penalty.parent_alpha))), log_probs
+    return fitter.chain(fitted), log_probs
+
+
+class _Fitter:
+    """Logistic regressions of the judged rows' labels on their parents' residuals."""
+
+    def __init__(self, task: Task, logits: Array, n_jobs: int | None) -> None:
+        self.data, self.held_out = task.data[: len(logits)], task.held_out[:, : len(logits)]
+        self.network, self.expected, self.n_jobs = _network(task), expit(logits), n_jobs
+        data, space = self.data, task.data.space
+        self.codes = TargetSpace.of_states(space.n_states)
+        self.responses, self.offset = _as_binary(task, _state_scores(space, logits))
+        self.basis, allowed = _parent_basis(self.network, self._residuals(data.Y), data.weights)
+        self.allowed = allowed[:, space.marginal_columns[0]]
+        problem = self._problem(self.parents(data.Y), data.weights)
+        self.penalty = glm.choose_penalty(problem, self.held_out, n_jobs=n_jobs)
+
+    def parents(self, Y: Array) -> Array:
+        """(n, B): what the regressions see of the codes `Y`."""
+        return self._residuals(Y) @ self.basis
+
+    def fit(
+        self, parents: Array, weights: Array, start: glm.Coefficients | None = None
+    ) -> glm.Coefficients:
+        problem = self._problem(parents, weights)
+        return glm.fit(problem, self.penalty, start, max_iter=MAX_STEPS, n_jobs=self.n_jobs)
+
+    def chain(self, fitted: glm.Coefficients) -> ResidualChain:
+        """The regressions gathered by target, with a slope for each parent."""
+        m = self.codes.n_targets
+        by_target = replace(
+            fitted,
+            parent_coef=self.basis @ fitted.parent_coef,
+            starts=np.searchsorted(self.codes.marginal_columns[0], np.arange(m + 1)),
+            dispersion=np.ones(m),
+            separated=np.zeros(m, bool),
+        )
+        factors = Regressions(self.network, families_of(self.codes), by_target)
+        return ResidualChain(factors, float(np.mean(self.penalty.parent_alpha)))
+
+    def _residuals(self, Y: Array) -> Array:
+        residuals = np.nan_to_num(indicators(self.codes, Y) - self.expected)
+        return residuals[:, self.codes.marginal_columns[1] > 0]
+
+    def _problem(self, parents: Array, weights: Array) -> glm.Problem:
+        shared = {"allowed": self.allowed, "weights": weights, "offset": self.offset}
+        return glm.Problem(parents[:, :0], self.responses, Z=parents, **shared)
 
 
 def _state_scores(space: TargetSpace, logits: Array) -> Array:
@@ -88,14 +120,14 @@ def _state_scores(space: TargetSpace, logits: Array) -> Array:
     return np.where(space.n_states[space.marginal_columns[0]] == 2, logits, log_expit(logits))
 
 
-def _as_binary(task: Task, labels: Array, scores: Array) -> tuple[Array, Array]:
+def _as_binary(task: Task, scores: Array) -> tuple[Array, Array]:
     """Responses and offsets (n, M) for logistic regressions, which unlike a softmax take offsets.
 
     Each state of a larger target is set against its commonest, on the rows that have either.
     """
     space, owners = task.data.space, task.data.space.marginal_columns[0]
     commonest = np.lexsort([-task.prior.round(9), owners])[np.searchsorted(owners, owners)]
-    is_state = space.n_states[owners] != 2
+    labels, is_state = task.labels[: len(scores)], space.n_states[owners] != 2
     compared = ~is_state | (labels + labels[:, commonest] == 1)
     return np.where(compared, labels, np.nan), scores - is_state * scores[:, commonest]
 

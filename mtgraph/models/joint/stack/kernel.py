@@ -71,7 +71,11 @@ def fit_kernel(task: Task, geometry: Geometry, with_sets: bool) -> tuple[KernelM
     if with_sets:
         targets = np.hstack([targets, task.in_set[: len(data)].toarray()])
     mean = weights @ targets / len(data)
-    centred, folds, n_labels = (targets - mean).astype(np.float32), data.groups, len(task.prior)
+    centred, folds, n_labels = (
+        (targets - mean).astype(np.float32),
+        task.folds[: len(data)],
+        len(task.prior),
+    )
     distances = map_blocks(
         lambda rows: geometry.distances(points[rows], points).astype(np.float32),
         len(data),

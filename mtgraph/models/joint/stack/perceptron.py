@@ -1,12 +1,14 @@
 """Small neural networks, whose hidden features let rare labels borrow from common ones."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
+from mtgraph.models.joint.stack.fold_mean import FoldMean, fit_fold_mean
 from mtgraph.models.joint.stack.task import Scores, Task
-from mtgraph.rows import Array, Matrix, dense, map_threads
+from mtgraph.rows import Array, Matrix, dense
 
 WIDTH = 256
 BATCH_SIZE = 128
@@ -16,37 +18,23 @@ INPUT_DROPOUT, HIDDEN_DROPOUT = 0.2, 0.7
 
 
 @dataclass(frozen=True, eq=False)
-class PerceptronMember:
-    """The mean of some networks. Each is the weights and biases of a hidden and an output layer."""
+class Perceptron:
+    """Logits from one hidden layer. `layers` are its weights and biases, and then the output's."""
 
-    networks: tuple[tuple[Array, ...], ...]
+    layers: tuple[Array, ...]
 
-    def __call__(self, X: Matrix) -> Scores:
-        outputs = (expit(np.maximum(X @ A + a, 0) @ B + b) for A, a, B, b in self.networks)
-        return Scores(np.divide(sum(outputs), len(self.networks)), np.empty((X.shape[0], 0)))
-
-    def __str__(self) -> str:
-        return f"{len(self.networks)} networks of {WIDTH} hidden units, with dropout"
+    def __call__(self, X: Matrix) -> Array:
+        A, a, B, b = self.layers
+        return np.maximum(X @ A + a, 0) @ B + b
 
 
-def fit_perceptrons(
-    task: Task, n_steps: int, n_jobs: int | None
-) -> tuple[PerceptronMember, Scores]:
+def fit_perceptrons(task: Task, n_steps: int, n_jobs: int | None) -> tuple[FoldMean, Scores]:
     """One network without each fold, and the held-out scores."""
-    folds = task.held_out.argmax(axis=0)
-
-    def without(fold: int) -> tuple[Array, ...]:
-        generator = np.random.default_rng([task.data.seed, fold])
-        return _train(task, task.data.weights * (folds != fold), n_steps, generator)
-
-    networks = map_threads(without, range(folds.max() + 1), n_jobs)
-    held_out = task.held_out_scores(folds, lambda fold: PerceptronMember((networks[fold],)))
-    return PerceptronMember(tuple(networks)), held_out
+    description = f"a network of {WIDTH} hidden units, trained for {n_steps:,} steps"
+    return fit_fold_mean(task, partial(_train, task, n_steps), description, n_jobs)
 
 
-def _train(
-    task: Task, weights: Array, n_steps: int, generator: np.random.Generator
-) -> tuple[Array, ...]:
+def _train(task: Task, n_steps: int, weights: Array, generator: np.random.Generator) -> Perceptron:
     """Adam, in single precision, on batches that are drawn by `weights`."""
     X, labels = task.data.X, task.labels.astype(np.float32)
     scale = INPUT_LENGTH / max(float((X * X).sum() / X.shape[0]), 1e-12) ** 0.5
@@ -68,7 +56,8 @@ def _train(
             mean += 0.1 * (gradient - mean)
             square += 0.01 * (gradient * gradient + 1e-20 - square)
             values -= rate * mean / (np.sqrt(square) + 1e-3)
-    return (scale * network[0].astype(np.float64), *(v.astype(np.float64) for v in network[1:]))
+    first, *rest = (values.astype(np.float64) for values in network)
+    return Perceptron((scale * first, *rest))
 
 
 def _gradients(

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from mtgraph.distributions.block import as_keys
-from mtgraph.features import Scaling, fit_scaling
+from mtgraph.features import Scaling, fit_scaling, sparing_center
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.leaf_sets import one_hot
 from mtgraph.models.joint.states import indicators
@@ -40,22 +40,20 @@ class Squashing:
     """
 
     scaling: Scaling
-    shift: Array
     is_sparse: bool
 
     @classmethod
     def of(cls, X: Matrix, weights: Array) -> Self:
         density = (X != 0).T @ weights / weights.sum()
         is_sparse = bool(density.mean() < MAX_SPARSE_DENSITY)
-        scaling = fit_scaling(sparse.csr_array(X) if is_sparse else dense(X), weights, True)
-        shift = np.where(is_sparse & (density > 0.5), scaling.fill / scaling.scale, 0.0)
-        return cls(scaling, shift, is_sparse)
+        X = sparse.csr_array(X) if is_sparse else dense(X)
+        scaling = replace(fit_scaling(X, weights, True), center=sparing_center(X, weights))
+        return cls(scaling, is_sparse)
 
     def __call__(self, X: Matrix) -> Matrix:
         if not self.is_sparse:
             return np.arcsinh(self.scaling.standardize(dense(X)))
-        shifts = sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(self.shift[None])
-        return (self.scaling.standardize(sparse.csr_array(X)) - shifts).arcsinh()
+        return self.scaling.standardize(sparse.csr_array(X)).arcsinh()
 
 
 @dataclass(frozen=True)
