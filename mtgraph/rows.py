@@ -91,6 +91,16 @@ def check_weights(given: Any, count: int, name: str = "sample_weight") -> Array:
     return weights
 
 
+def weight_sums(weights: Array) -> Array:
+    """What `one_row` takes. It adds over blocks of rows."""
+    return np.array([weights.sum(), weights @ weights])
+
+
+def one_row(total: Any, total_of_squares: Any) -> Any:
+    """What one row weighs, for pseudo-counts: 1, unless the weights are typically smaller."""
+    return np.where(total_of_squares < total, total_of_squares / np.maximum(total, 1e-300), 1.0)
+
+
 def allocate(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     """An empty result array, refused if it would pass `MAX_RESULT_BYTES`."""
     check_size(shape, np.dtype(dtype).itemsize)

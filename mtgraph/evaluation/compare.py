@@ -16,6 +16,7 @@ from mtgraph.losses.cellwise import CellLoss
 from mtgraph.losses.scorer import LogLoss, decisions_for, final_step
 from mtgraph.models.base import Model
 from mtgraph.models.joint.bayes_net import BinaryRelevance
+from mtgraph.models.ranking.label_ranker import LabelRanker
 from mtgraph.models.wrapper import Sample, Wrapper
 from mtgraph.progress import progress
 from mtgraph.rows import Array, dense
@@ -116,6 +117,8 @@ def _last_step(model: Any) -> Any:
 
 
 def _named_losses(losses: Any, space: TargetSpace) -> dict[str, Any]:
+    if losses is None and "rank" in space.kinds:
+        losses = ["kendall"]
     if losses is None:
         losses = ["hamming", "subset", "f1"][: 2 + space.is_binary] if space.is_discrete else []
         if not space.is_discrete and loss_functions.Squared().applies_to(space).all():
@@ -154,6 +157,8 @@ def _baseline(model: Any, space: TargetSpace) -> Any:
         return Pipeline([*model.steps[:-1], (model.steps[-1][0], _baseline(model[-1], space))])
     if isinstance(model, Wrapper):
         return _baseline(model._template(), space)
+    if "rank" in space.kinds:  # positions have no independent model: compare with no features
+        return LabelRanker(alpha=1e9)
     if isinstance(model, Model):
         return BinaryRelevance(
             family=model.family, features=model.features, standardize=model.standardize

@@ -12,16 +12,17 @@ from mtgraph.glm.families import Family
 from mtgraph.glm.likelihood import Likelihood
 from mtgraph.glm.newton import Shrinkage, minimise
 from mtgraph.glm.problem import Coefficients, Problem
-from mtgraph.rows import Array, Matrix, dense
+from mtgraph.rows import Array, Matrix, dense, one_row
 
-PSEUDO_COUNT = 0.5  # the weight that a response's unseen outcomes share
+PSEUDO_COUNT = 0.5  # the rows that a response's unseen outcomes share
 MAX_DISPERSION_ROUNDS = 20
 
 
 class Tally(NamedTuple):
-    """Weighted sums over rows: (T,) of 1, (T, K) of Y, and for binary responses of 1 - Y."""
+    """Weighted sums over rows: (T,) of 1 and of the weight, (T, K) of Y, and if binary of 1 - Y."""
 
     total: Array
+    squares: Array
     on: Array
     off: Any
 
@@ -163,7 +164,8 @@ def _tally(family: Family, Y: Array, weights: Array | None) -> Tally:
         return np.einsum("ntk->tk", cells if weights is None else cells * weights).astype(float)
 
     total = np.full(Y.shape[1], len(Y)) if weights is None else weights.sum(0)[:, 0]
-    return Tally(total, sums(Y), sums(1 - Y) if family.name == "binary" else 1)
+    squares = total if weights is None else sums(weights)[:, 0]
+    return Tally(total, squares, sums(Y), sums(1 - Y) if family.name == "binary" else 1)
 
 
 def _smoothed(family: Family, Y: Array, tally: Tally, pseudo_count: float) -> tuple[Array, Array]:
@@ -180,7 +182,8 @@ def _smoothed(family: Family, Y: Array, tally: Tally, pseudo_count: float) -> tu
         needed = (seen == 0) | (tally.off == 0)
     if not needed.any():
         return Y, average
-    mass = needed * pseudo_count / (total + 2 * pseudo_count)
+    pseudo_weight = pseudo_count * one_row(total, tally.squares[:, None])
+    mass = needed * pseudo_weight / (total + 2 * pseudo_weight)
     if Y.dtype == np.float32:  # 1 - mass must differ from 1
         mass = needed * np.maximum(mass, 1e-6)
     smoothed = Y * (1 - mass).astype(Y.dtype) + (mass * lacking).astype(Y.dtype)

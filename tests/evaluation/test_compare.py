@@ -62,3 +62,12 @@ def test_calibration_equals_scikit_learns_curve():
     table = mt.calibration(Y, probabilities).query("label == 'republican'")
     curve = calibration_curve(Y["republican"], probabilities["republican"], n_bins=10)
     assert_allclose(table[["observed", "predicted"]].T, curve)
+
+
+def test_rankers_are_compared_with_one_that_ignores_the_features():
+    features = np.random.default_rng(0).normal(size=(100, 3))
+    table = mt.compare(
+        {"ranker": mt.LabelRanker()}, features, stats.rankdata(features, axis=1), cv=2
+    )
+    assert table.loc["ranker", "kendall"] < 0.1
+    assert table.loc["independent", "kendall"] == pytest.approx(0.5, abs=0.1)

@@ -23,7 +23,7 @@ from mtgraph.models.dyadic.sides import MAX_KERNEL_SIZE, Side, fit_side, rows_by
 from mtgraph.models.dyadic.spectral import Problem
 from mtgraph.models.lazily import lazily_on_dask
 from mtgraph.rows import Array, check_size, dense, map_blocks
-from mtgraph.tables import index_of, some
+from mtgraph.tables import index_of, require_same_order, some
 from mtgraph.targets import read_targets
 from mtgraph.targets.space import as_table
 
@@ -142,6 +142,7 @@ class DyadicRidge(RegressorMixin, BaseEstimator):
         raise NotImplementedError
 
     def _read(self, X: Any, Y: Any, column_features: Any) -> Dyads:
+        require_same_order(index_of(X), Y, "Y")
         targets = read_targets(Y, "gaussian")
         self.targets_, Y = targets.space, dense(targets.codes)
         options = {"precomputed": self.kernel == "precomputed", "standardize": self.standardize}

@@ -64,6 +64,8 @@ def _from_table(Y: Any, features: tuple[Any, Any]) -> Records:
 
 def _holds_records(frame: pd.DataFrame) -> bool:
     """Whether a table starts with two columns of ids. A matrix to complete would have gaps."""
+    if frame.index.dtype.kind == "O":  # named rows
+        return False
     if not 3 <= frame.shape[1] <= 6 or (keys := frame.iloc[:, :2]).isna().any(axis=None):
         return False
     numbers = keys.select_dtypes("number")

@@ -12,7 +12,7 @@ from mtgraph.distributions.network import Factors
 from mtgraph.distributions.regressions import Regressions
 from mtgraph.models.data import TrainingData
 from mtgraph.partitions import Partitions
-from mtgraph.rows import Array, Matrix
+from mtgraph.rows import Array, Matrix, one_row, weight_sums
 from mtgraph.targets import TargetSpace
 from mtgraph.targets.taxonomy import cells_where, in_every_row, observed_cells, without
 
@@ -33,6 +33,7 @@ class Gates:
     def penalty_groups(self, data: TrainingData) -> Array:
         """(G,): the levels, with the last ones merged until enough labels are on in them."""
         by_level = np.bincount(self.levels, data.weights @ data.Y.sign())
+        by_level /= one_row(*weight_sums(data.weights))
         n_groups = (by_level[::-1].cumsum() >= MIN_CASES).sum()
         return np.minimum(self.levels, max(n_groups - 1, 0))
 
@@ -49,7 +50,8 @@ class Gates:
 
     def smoothed(self, factors: Any, blocks: Partitions[tuple[TrainingData, Matrix]]) -> Factors:
         """`factors` in which a gate that never varied has one more row, at its level's rate."""
-        reached, opened = blocks.sum(_reached_and_opened)
+        unit = one_row(*blocks.sum(lambda block: weight_sums(block[0].weights)))
+        reached, opened = (weight / unit for weight in blocks.sum(_reached_and_opened))
         by_level = np.bincount(self.levels, opened) + 0.5, np.bincount(self.levels, reached) + 1
         rates = (opened + np.divide(*by_level)[self.levels]) / (reached + 1)
         is_constant = (opened == 0) | (opened == reached)

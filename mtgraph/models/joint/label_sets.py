@@ -9,7 +9,7 @@ from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.mixture import mix
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.bayes_net import ClassifierChain
-from mtgraph.rows import Array, dense
+from mtgraph.rows import Array, dense, one_row, weight_sums
 from mtgraph.targets import Targets
 
 N_IMPUTATIONS = 10
@@ -47,10 +47,10 @@ def distinct_sets(data: TrainingData) -> tuple[Array, Array]:
 
 def unseen_share(data: TrainingData, set_of_row: Array) -> float:
     """Good and Turing's estimate of how often a new row has a set that training lacks."""
-    totals = np.bincount(set_of_row, data.weights)
+    totals = np.bincount(set_of_row, data.weights) / one_row(*weight_sums(data.weights))
     if len(totals) == data.space.n_outcomes:
         return 0.0
-    return float((totals[totals <= 1].sum() + 0.5) / (totals.sum() + 1))
+    return float((totals[totals < 1.5].sum() + 0.5) / (totals.sum() + 1))
 
 
 def with_unseen_sets(table: Distribution, independent: Distribution, share: float) -> Distribution:

@@ -72,6 +72,10 @@ class Ranker(Model):
         scores = map_blocks(on_rows, len(features), 256 + self.space_.n_targets, self.n_jobs)
         return self._in_form_of_y(self.space_.label(scores, index_of(X)))
 
+    def decision_function(self, X: Any) -> Any:
+        """The scores of `predict`, under the name that scikit-learn's ranking metrics ask for."""
+        return self.predict(X)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """One minus the normalised rank loss."""
         scores = self.predict(X, offset=offset)

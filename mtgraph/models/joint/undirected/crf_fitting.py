@@ -20,7 +20,7 @@ from mtgraph.models.joint.undirected.likelihood import Examples, Objective, Pseu
 from mtgraph.models.joint.undirected.quasi_newton import minimise
 from mtgraph.partitions import Partitions
 from mtgraph.progress import progress
-from mtgraph.rows import Array, check_size, dense, map_blocks
+from mtgraph.rows import Array, check_size, dense, map_blocks, one_row, weight_sums
 from mtgraph.tables import some
 from mtgraph.targets import evidence_from_codes
 
@@ -220,7 +220,8 @@ class Trainer:
         owner = space.target_of_state
         seen = rows.sum(lambda some: some.weights @ (some.Y[:, owner] == space.code_of_state))
         total, n_unseen = (np.bincount(owner, values)[owner] for values in (seen, seen == 0))
-        mass = (n_unseen > 0) * pseudo_count / (total + 2 * pseudo_count)
+        pseudo_weight = pseudo_count * one_row(*rows.sum(lambda some: weight_sums(some.weights)))
+        mass = (n_unseen > 0) * pseudo_weight / (total + 2 * pseudo_weight)
         shift = mass * ((seen == 0) / np.maximum(n_unseen, 1) - seen / np.maximum(total, 1e-300))
         return shift[states], ((seen > 0) & (seen < total))[states]
 
