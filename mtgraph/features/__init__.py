@@ -2,7 +2,7 @@
 
 from mtgraph.features.encoder import FeatureEncoder, fit_encoder
 from mtgraph.features.kernel import KernelMap, fit_kernel_map
-from mtgraph.features.scaling import Scaling, fit_scaling
+from mtgraph.features.scaling import Scaling, fit_scaling, shifted, sparing_center
 
 __all__ = [
     "FeatureEncoder",
@@ -11,4 +11,6 @@ __all__ = [
     "fit_encoder",
     "fit_kernel_map",
     "fit_scaling",
+    "shifted",
+    "sparing_center",
 ]

@@ -10,6 +10,8 @@ from scipy import sparse
 from mtgraph.partitions import Partitions, itemwise
 from mtgraph.rows import Array, Matrix, dense, row_blocks
 
+FAR = 5  # scales from 0. A sparse column that far out has hardly a zero to lose by centring.
+
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
@@ -33,9 +35,8 @@ class Scaling:
         return _with_values(X, np.where(gaps, self.fill[X.indices], X.data))
 
     def standardize(self, X: Matrix) -> Matrix:
-        """``(X - center) / scale``. Sparse training data has no center, and so stays sparse."""
-        if self.center.any():
-            return (dense(X) - self.center) / self.scale
+        """``(X - center) / scale``. See `shifted` for sparse X."""
+        X = shifted(X, self.center)
         if (self.scale == 1).all():
             return X
         return (
@@ -57,7 +58,7 @@ def fit_scaling(X: Matrix, weights: Array, standardize: bool) -> Scaling:
     """Weighted means fill gaps. Two-valued and mostly-zero columns are scaled by their range.
 
     Other columns are scaled by their standard deviation, which would blow up the rare words of a
-    text. `weights` are positive.
+    text. Sparse columns are centred only if they lie `FAR` from 0. `weights` are positive.
     """
     return fit_partitioned_scaling(Partitions([(X, weights)]), standardize)
 
@@ -79,7 +80,22 @@ def fit_partitioned_scaling(blocks: Partitions[tuple[Matrix, Array]], standardiz
     size = np.maximum(np.abs(low), np.abs(high))
     constant = ~(high - low > 1e-14 * size)
     scale = np.where(constant, np.where(size > 0, size, 1.0), scale)
-    return Scaling(mean, np.zeros_like(mean) if is_sparse else mean, scale)
+    return Scaling(mean, mean * (np.abs(mean) > FAR * scale) if is_sparse else mean, scale)
+
+
+def sparing_center(X: Matrix, weights: Array) -> Array:
+    """(d,): each column's mean, or 0 for a mostly-zero column of sparse X."""
+    mean = X.T @ weights / weights.sum()
+    return mean * ((X != 0).T @ weights > weights.sum() / 2) if sparse.issparse(X) else mean
+
+
+def shifted(X: Matrix, center: Array) -> Matrix:
+    """``X - center``. Sparse X stays sparse, unless this fills most of its columns."""
+    if not center.any():
+        return X
+    if not sparse.issparse(X) or np.count_nonzero(center) > len(center) / 2:
+        return dense(X) - center
+    return X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(center[None])
 
 
 def _totals(block: tuple[Matrix, Array], with_extremes: bool) -> tuple[Any, ...]:

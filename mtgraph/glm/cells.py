@@ -127,6 +127,8 @@ def _exponential_family(family: Family, scores: Array, Y: Array, dispersion: Arr
     gain = rate / model.variance(mean)
     slope = (mean - Y) * gain
     loss = model.resid_dev(Y, mean) ** 2 / 2
+    if family.link == "identity":  # a floor at rounding, or a perfect fit would improve for ever
+        loss += (np.finfo(Y.dtype).eps * Y) ** 2
     if (scores != inside).any():  # beyond the range the loss goes on as a straight line
         loss += np.maximum(slope * (scores - inside), 0)
     curvature = rate * gain

@@ -78,7 +78,8 @@ class Family:
         links = _LINKS[self.name]
         if self.link and self.link not in links:
             raise ValueError(
-                f"The {self.name} family has no {self.link} link: use {' or '.join(links)}."
+                f"The {self.name} family has no {self.link} link: use {' or '.join(links)}. "
+                f"family={self.name!r} gives the {links[0]} link."
             )
         n_states = int(self.n_states) if self.is_multistate else 2 * (self.name == "binary")
         object.__setattr__(self, "link", self.link or links[0])
@@ -89,18 +90,14 @@ class Family:
 
     @classmethod
     def of(cls, family: Any, n_states: int = 0) -> "Family":
-        """The family for a name, a statsmodels family or a `Family`.
-
-        statsmodels' ``Gamma()`` gets the log link, because its default allows negative means.
-        """
+        """The family for a name, a statsmodels family or a `Family`."""
         if isinstance(family, Family):
             return cls(family.name, family.link, n_states or family.n_states)
         if isinstance(family, str):
             return cls(family, n_states=n_states)
         names = {theirs: ours for ours, theirs in _STATSMODELS_FAMILIES.items()}
         name = names.get(type(family).__name__, type(family).__name__)
-        link = type(getattr(family, "link", None)).__name__.lower()
-        return cls(name, "log" if (name, link) == ("gamma", "inversepower") else link)
+        return cls(name, type(getattr(family, "link", None)).__name__.lower())
 
     def to_statsmodels(self, dispersion: Any = 1.0) -> Any:
         """A new statsmodels family. Categorical and ordinal responses have none."""

@@ -71,6 +71,9 @@ class _Trials:
         self.groups, self.l1_ratio, self.n_jobs = groups, l1_ratio, n_jobs
         self.units = _units(problem) ** l1_ratio if l1_ratio else 1.0
         responses, folds = _sample(problem, groups, len(held_out))
+        # Gains are judged in nats, so rows whose weights are only relative count as one each.
+        by_row = np.ones(1) if problem.weights is None else problem.weights.sum(axis=1)
+        self.unit_weight = min(by_row.sum() / max(np.count_nonzero(by_row), 1), 1) or 1
 
         def prepare(basis: Basis, rows: Array, members: Array) -> tuple[Batch, Array, Array]:
             held = held_out[np.ix_(folds[members], rows)].T.astype(float)
@@ -116,7 +119,7 @@ class _Trials:
             return self.latest[index][1]
 
         losses = map_threads(run, range(len(self.batches)), self.n_jobs)
-        return np.bincount(self.owners, np.concatenate(losses))
+        return np.bincount(self.owners, np.concatenate(losses)) / self.unit_weight
 
 
 def _sample(problem: Problem, groups: Array, n_folds: int) -> tuple[Array, Array]:

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from mtgraph import losses
 from mtgraph.distributions.base import Distribution
 from mtgraph.features import FeatureEncoder, fit_encoder
+from mtgraph.glm import Family
 from mtgraph.models.data import TrainingData, check_groups, check_offset
 from mtgraph.models.lazily import lazily_on_dask
 from mtgraph.partitions import is_dask, refuse_dask
@@ -56,6 +57,7 @@ class Model(BaseEstimator):
     random_state: Any = 0
     verbose: Any = None
     _takes_offset: ClassVar[bool] = False
+    _takes_links: ClassVar[bool] = False
     _binary_only: ClassVar[bool] = False
     _has_distribution: ClassVar[bool] = True
     _fits_out_of_core: ClassVar[bool] = False
@@ -226,6 +228,11 @@ class Model(BaseEstimator):
             space.require(space.n_states == 2, purpose, "binary")
         if self.loss is not None:
             losses.for_space(self.loss, space)
+        if not self._takes_links and any(map(_has_unusual_link, self._families())):
+            raise ValueError(
+                f"{type(self).__name__} fits only each family's usual link. Name the family "
+                "alone, as 'binary' or 'gaussian', or use mt.BayesNet."
+            )
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self.space_ = space
@@ -276,11 +283,16 @@ class Model(BaseEstimator):
     def _in_form_of_y(self, decisions: Any) -> Any:
         return np.array(decisions)[:, 0] if self.space_.form == "vector" else decisions
 
+    def _families(self) -> list[Any]:
+        return list(self.family.values()) if isinstance(self.family, Mapping) else [self.family]
+
     def _kinds(self) -> set[str]:
         """The kinds of target that the parameters declare."""
-        families = self.family.values() if isinstance(self.family, Mapping) else [self.family]
         try:
-            return {"binary" if family is None else kind_of_family(family) for family in families}
+            return {
+                "binary" if family is None else kind_of_family(family)
+                for family in self._families()
+            }
         except ValueError:  # `fit` reports it; scikit-learn asks for tags before that
             return {"binary"}
 
@@ -313,3 +325,9 @@ class Model(BaseEstimator):
 
 class _Verbatim(str):
     __repr__ = str.__str__
+
+
+def _has_unusual_link(family: Any) -> bool:
+    if family is None or isinstance(family, str):
+        return str(family).lower() in ("probit", "cloglog")
+    return (ours := Family.of(family)) != Family(ours.name)

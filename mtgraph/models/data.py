@@ -40,6 +40,16 @@ class TrainingData:
         """Y in the form that another model's `fit` takes."""
         return Targets(self.space, self.Y)
 
+    @property
+    def unit_weight(self) -> float:
+        """The weight that counts as one row: 1, or the mean of weights that are only relative."""
+        return min(float(self.weights.mean()), 1.0)
+
+    @property
+    def counts(self) -> Array:
+        """(n,): the weights as numbers of rows."""
+        return self.weights / self.unit_weight
+
     def __len__(self) -> int:
         return len(self.weights)
 
@@ -62,7 +72,7 @@ class TrainingData:
         not copies, and holding them out together would make every outcome look unforeseeable.
         """
         if self.has_replicates():
-            return _deal_replicates(self.distinct_rows(), self.weights, n_folds)
+            return _deal_replicates(self.distinct_rows(), self.counts, n_folds)
         folds = self.folds(n_folds)
         return (folds == np.arange(folds.max() + 1)[:, None]).astype(np.float64)
 

@@ -80,13 +80,13 @@ class _Learner:
         max_treewidth: int | None,
         n_jobs: int | None,
     ) -> None:
-        self.space, self.weights, self.held_out = data.space, data.weights, data.held_out(N_FOLDS)
+        self.space, self.weights, self.held_out = data.space, data.counts, data.held_out(N_FOLDS)
         self.constraints = required, forbidden, directed
         self.regressions = Regressions(
-            data.X, data.Y, data.space, data.weights, data.offset, self.held_out, n_jobs
+            data.X, data.Y, data.space, self.weights, data.offset, self.held_out, n_jobs
         )
         residuals = self.regressions.residuals()
-        self.moments = [moments(residuals, data.weights * held) for held in self.held_out]
+        self.moments = [moments(residuals, self.weights * held) for held in self.held_out]
         self.total = np.sum(self.moments, axis=0)
         self.whole = Search(self.total, self.space, *self.constraints)
         self.sizes, self.limit = _clique_limit(self.space, max_treewidth, directed)

@@ -26,17 +26,16 @@ MAX_UNDECLARED_INTEGERS = 20
 _KIND_OF_ALIAS = {
     **dict.fromkeys(["binomial", "logit", "probit", "cloglog"], "binary"),
     "negativebinomial": "negbin",
-    "inversegaussian": "gamma",
 }
 
 
 def kind_of_family(family: Any) -> str:
     """The kind of target that a family's name, or a statsmodels family, declares."""
-    name = (family if isinstance(family, str) else type(family).__name__).lower()
-    kind = _KIND_OF_ALIAS.get(name, name)
+    name = family if isinstance(family, str) else type(family).__name__
+    kind = _KIND_OF_ALIAS.get(name.lower(), name.lower())
     if kind not in KINDS:
         raise ValueError(
-            f"Unknown family {family!r}. Use one of {some(KINDS[:-1])}, 'probit', 'cloglog', "
+            f"Unknown family {name!r}. Use one of {some(KINDS[:-1])}, 'probit', 'cloglog', "
             "or a statsmodels family of these kinds."
         )
     return kind

@@ -88,3 +88,11 @@ def test_a_transformer_gets_the_raw_input():
 def test_bad_features_name_their_cause(X, message):
     with pytest.raises(ValueError, match=message):
         fit(X)
+
+
+def test_only_sparse_columns_far_from_zero_are_centred():
+    given = np.column_stack([rng.normal(1e9, 1, 40), rng.poisson(2, 40), np.eye(40)])
+    scaled = fit(sparse.csr_array(given))[1]
+    assert scaled.nnz == np.count_nonzero(given)
+    assert scaled[:, 1:].min() == 0  # counts still suit an estimator that needs them positive
+    assert_allclose(scaled.toarray()[:, 0], fit(given)[1][:, 0], atol=1e-5)

@@ -63,6 +63,7 @@ class DirectedModel(Explained):
     estimator: Any = None
     inference: str = "auto"
     _takes_offset = True
+    _takes_links = True
     _fits_out_of_core = True
     _is_chain = False
 
@@ -117,6 +118,8 @@ class DirectedModel(Explained):
         if hidden is None or whole:
             problems = whole.map(lambda block: fitter.problem(*block)) if whole else None
             fitted = glm.fit(problem, penalty, n_jobs=self.n_jobs, whole=problems)
+            if not whole:
+                fitted = fitter.with_honest_dispersion(fitted, penalty, data)
         else:
             fitted = fit_regressions_by_em(fitter, data, hidden, penalty, self.verbose)
         self.factors_, self.input_scale_ = fitter.factors(fitted), scaling.scale

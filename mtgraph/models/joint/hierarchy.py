@@ -15,7 +15,7 @@ from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.hierarchy import hierarchy_distribution
 from mtgraph.distributions.network import Network
 from mtgraph.distributions.regressions import Regressions
-from mtgraph.features import FeatureEncoder
+from mtgraph.features import FeatureEncoder, shifted
 from mtgraph.graphs import from_edge_columns
 from mtgraph.hierarchies import require_one_path, with_hierarchy
 from mtgraph.models.data import TrainingData
@@ -208,6 +208,6 @@ def _checked_block(data: TrainingData) -> TrainingData:
 
 
 def _in_raw_units(encoder: FeatureEncoder, X: Matrix) -> Matrix:
-    if sparse.issparse(X):
-        return X @ sparse.diags_array(encoder.scale)
-    return X if encoder.kernel else X * encoder.scale + encoder.scaling.center
+    if encoder.kernel:
+        return X
+    return shifted(X @ sparse.diags_array(encoder.scale), -encoder.scaling.center)

@@ -84,7 +84,9 @@ def fit_regressions_by_em(
         if before is not None and now.distance(before) < tolerance:
             break
         before, fitted = now, glm.fit(problem, inner, fitted, max_iter=1, n_jobs=fitter.n_jobs)
-    return glm.fit(problem, penalty, fitted, n_jobs=fitter.n_jobs)
+    fitted = glm.fit(problem, penalty, fitted, n_jobs=fitter.n_jobs)
+    # The gaps as the fit fills them serve as parents, but their errors say nothing.
+    return fitter.with_honest_dispersion(fitted, penalty, data, (now.rows, now.codes, now.weights))
 
 
 def fit_estimators_by_em(

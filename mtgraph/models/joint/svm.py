@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from mtgraph import glm, losses
 from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.factor import FactorDistribution
+from mtgraph.features import shifted, sparing_center
 from mtgraph.inference import engine_for
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.undirected.base import (
@@ -35,7 +36,8 @@ class StructuredSVM(UndirectedModel):
     """Scores each outcome as a `CRF` does, so that the truth wins by a margin: the rival's loss.
 
     It minimises the weighted sum of hinge losses plus ``alpha / 2 * |coefficients|²``, in which
-    intercepts count a thousandth. It has no probabilities: `predict` gives the best outcome.
+    the scores at the features' centre count a thousandth. It has no probabilities: `predict` gives
+    the best outcome.
 
     Parameters
     ----------
@@ -123,6 +125,10 @@ class StructuredSVM(UndirectedModel):
         return False
 
     def _fit(self, data: TrainingData) -> None:
+        # Neither the features' origin nor a constant one may act on the intercepts' small penalty.
+        varies = dense(data.X.max(axis=0)) > dense(data.X.min(axis=0))
+        X = data.X if varies.all() else data.X[:, np.flatnonzero(varies)]
+        data = replace(data, X=shifted(X, center := sparing_center(X, data.weights)))
         layout = self._learn_layout(data)
         if self.alpha == 0 or not 0 < self.tol < 1:
             raise ValueError("A StructuredSVM needs alpha above 0, and tol between 0 and 1.")
@@ -141,7 +147,9 @@ class StructuredSVM(UndirectedModel):
         self.objective_, self.duality_gap_, self.gap_is_certified_ = final.solve(
             self.alpha_, self.tol, rounds
         )
-        self._store(final.intercept.copy(), final.coef, final.couplings)
+        coef = np.zeros((len(varies), layout.n_columns))
+        coef[varies] = final.coef
+        self._store(final.intercept - center @ final.coef, coef, final.couplings)
         if self.duality_gap_ > self.tol:
             warnings.warn(
                 f"The SVM stopped at a duality gap of {self.duality_gap_:.1%}. "

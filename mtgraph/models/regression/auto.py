@@ -171,7 +171,7 @@ class AutoRegressor(Model):
         best = observed_mean(np.log(tried) + squares / tried, data.weights).argmin(axis=0)
         self.error_scale_ = ErrorScale(fit(errors), SPREAD_SHARES[best])
         factors = np.sqrt(np.take_along_axis(tried, best[None, None], axis=0)[0])
-        self.covariance_ = residual_covariance(residuals / factors, data.weights)
+        self.covariance_ = residual_covariance(residuals / factors, data)
 
     def _distribution(self, X: Lazy, offset: Array | None) -> Distribution:
         X = Lazy(self.encoder_.standardize, X)

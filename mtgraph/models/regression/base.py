@@ -43,7 +43,7 @@ class LinearRegressor(Model):
         require_observed(data)
         linear, held_out = self._fit_linear(data)
         self._set_coefficients(linear)
-        self.covariance_ = residual_covariance(data.Y - held_out, data.weights)
+        self.covariance_ = residual_covariance(data.Y - held_out, data)
 
     def _set_coefficients(self, linear: Linear) -> None:
         coef, self.intercept_ = self.encoder_.to_raw(linear.coef, linear.intercept)

@@ -44,7 +44,7 @@ class Coordinates(NamedTuple):
 
 def canonical_coordinates(data: TrainingData, linear: Linear) -> Coordinates:
     """Solve ``YᵀŶ t = c² YᵀY t``. Collinear targets have fewer coordinates."""
-    weights, seen, scale = data.weights, ~np.isnan(data.Y), deviations(data)
+    weights, seen, scale = data.counts, ~np.isnan(data.Y), deviations(data)
     fitted, counts = linear(data.X), weights @ seen
     mean = observed_mean(fitted, weights)
     # A gap has no residual, so the observed ones stand in for it.

@@ -96,9 +96,7 @@ class GaussianCRF(LinearRegressor):
 
         linear, self.alpha_, held_out = fit_ridge(data, self.alpha, self.n_jobs)
         residuals = data.Y - held_out
-        self._set_covariance(
-            Spread(residual_covariance(residuals, data.weights, adjacent)), adjacent
-        )
+        self._set_covariance(Spread(residual_covariance(residuals, data, adjacent)), adjacent)
         if len(edges) and np.isnan(data.Y).any():
             linear = self._refine_by_em(data, linear, residuals, adjacent)
         self._set_coefficients(linear)
@@ -129,7 +127,7 @@ class GaussianCRF(LinearRegressor):
         """Fill the gaps and refit, in turn. An observed cell keeps its first fit's optimism."""
         seen, means = ~np.isnan(data.Y), linear(data.X)
         optimism = np.nan_to_num(residuals - (data.Y - means))
-        counts = (seen.T * data.weights) @ seen
+        counts = (seen.T * data.counts) @ seen
         for _ in range(MAX_EM_STEPS):
             errors, unexplained = _fill(data.Y - means + optimism, self.precision_, data.weights)
             filled = replace(data, Y=means + errors - optimism, groups=None)

@@ -8,7 +8,7 @@ import pandas as pd
 from mtgraph.models.data import TrainingData
 from mtgraph.models.regression.base import LinearRegressor
 from mtgraph.models.regression.residuals import observed_mean
-from mtgraph.models.regression.solvers import Linear, fit_ridge
+from mtgraph.models.regression.solvers import Linear, ridge_solver
 from mtgraph.rows import Array
 
 
@@ -65,7 +65,9 @@ class JamesStein(LinearRegressor):
         self.random_state = random_state
 
     def _fit_linear(self, data: TrainingData) -> tuple[Linear, Array]:
-        raw, self.alpha_, held_out = fit_ridge(data, self.alpha, self.n_jobs)
+        solver = ridge_solver(data, self.n_jobs)  # the noise estimate needs the errors of this fit
+        self.alpha_ = solver.penalties(self.alpha, shared=False)
+        raw, held_out = solver.solve(self.alpha_), solver.held_out(self.alpha_)
         fitted = raw(data.X)
         level, precision = (
             observed_mean(fitted, data.weights),
@@ -99,7 +101,7 @@ class JamesStein(LinearRegressor):
             variance = abs(observed_mean((data.Y - fitted) * (data.Y - held_out), data.weights))
         elif ((variance := self._by_target(self.noise_variance, "noise_variance")) < 0).any():
             raise ValueError(f"noise_variance must be at least 0, not {self.noise_variance}.")
-        return data.weights @ ~np.isnan(data.Y) / np.where(variance > 0, variance, np.inf)
+        return data.counts @ ~np.isnan(data.Y) / np.where(variance > 0, variance, np.inf)
 
     def _point(self, level: Array, precision: Array) -> tuple[Array, Array]:
         """The point v (m,), and the map (m, 1) from the targets' slopes to their common ones."""

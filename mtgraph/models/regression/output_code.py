@@ -56,7 +56,7 @@ class OutputCodeModel(LabelsOrNumbers):
         if data.space.is_binary:
             self.calibration_ = _calibrate(held_out, data)
         else:
-            self.covariance_ = residual_covariance(data.Y - held_out, data.weights)
+            self.covariance_ = residual_covariance(data.Y - held_out, data)
 
     def _fit_code(self, data: TrainingData) -> tuple[Linear, Array, Decoder, Array]:
         Y = data.Y

@@ -9,6 +9,8 @@ from mtgraph.models.data import TrainingData
 from mtgraph.rows import Array, Matrix, dense
 
 N_FOLDS = 5
+AMPLE_ROWS = 20  # for each target: from here on, the correlations' small eigenvalues are sound
+SHRINKAGES = np.geomspace(1e-4, 1, 41)
 
 
 def splits(
@@ -60,11 +62,14 @@ def overall_error(predictions: Array, data: TrainingData) -> Array:
     return np.log(errors + 1e-12).mean(axis=-1).round(9)  # so that rounding breaks no tie
 
 
-def residual_covariance(residuals: Array, weights: Array, used: Array | bool = True) -> Array:
+def residual_covariance(residuals: Array, data: TrainingData, used: Array | bool = True) -> Array:
     """(m, m), positive semi-definite, from `residuals` (n, m) with NaN, whose mean counts as 0."""
-    correlation, counts = _pairwise_correlation(residuals, weights)
-    scale = np.sqrt(observed_mean(residuals**2, weights))
-    correlation = shrunk_correlation(correlation, counts, used)
+    correlation, counts = _pairwise_correlation(residuals, data.counts)
+    scale = np.sqrt(observed_mean(residuals**2, data.weights))
+    least = _likeliest_shrinkage(residuals[:, scale > 0] / scale[scale > 0], data)
+    # A graph's likelihood rests on sets of neighbours, which need fewer rows than all targets do.
+    least *= np.broadcast_to(used, counts.shape).mean(axis=1).max()
+    correlation = shrunk_correlation(correlation, counts, used, least)
     if np.isnan(residuals).any():
         # Pairs seen on different rows can contradict one another, which shows how far off they are.
         lift = 2 * max(-np.linalg.eigvalsh(correlation)[0], 0)
@@ -72,17 +77,41 @@ def residual_covariance(residuals: Array, weights: Array, used: Array | bool = T
     return correlation * scale * scale[:, None]
 
 
-def shrunk_correlation(correlation: Array, counts: Array, used: Array | bool = True) -> Array:
+def shrunk_correlation(
+    correlation: Array, counts: Array, used: Array | bool = True, least: float = 0.0
+) -> Array:
     """Correlations (m, m) from `counts` (m, m) rows, less the share of them that is sampling noise.
 
-    This makes them serve with more targets than rows (Schäfer and Strimmer 2005). The share is
-    measured on the pairs that the mask `used` marks.
+    The share (Schäfer and Strimmer 2005) is measured on the pairs that the mask `used` marks, and
+    is at `least` as given.
     """
     diagonal = np.eye(len(counts), dtype=bool)
     pairs = (counts > 0) & ~diagonal & used
     squares = correlation[pairs] ** 2
     noise = ((1 - squares) ** 2 / counts[pairs]).sum()
-    return np.where(diagonal, 1.0, correlation * (1 - noise / max(noise, squares.sum(), 1e-300)))
+    share = max(noise / max(noise, squares.sum(), 1e-300), least)
+    return np.where(diagonal, 1.0, correlation * (1 - share))
+
+
+def _likeliest_shrinkage(scaled: Array, data: TrainingData) -> float:
+    """The share to take off the correlations of one half of the rows, to explain the other best.
+
+    A density rests on the small eigenvalues, which few rows understate even where each correlation
+    is sure. Smaller folds would flatter them, since one fit's residuals constrain one another.
+    """
+    n_targets, scaled = scaled.shape[1], np.nan_to_num(scaled)
+    if data.counts.sum() >= AMPLE_ROWS * n_targets or len(halves := data.held_out(2)) < 2:
+        return 0.0
+    loss, parts = np.zeros(len(SHRINKAGES)), halves * data.weights
+    parts = [scaled[w > 0] * np.sqrt(w[w > 0] / w.sum())[:, None] for w in parts]
+    for seen, unseen in (parts, parts[::-1]):
+        _, roots, axes = np.linalg.svd(seen, full_matrices=False)
+        along = ((unseen @ axes.T) ** 2).sum(axis=0)
+        variances = np.outer(1 - SHRINKAGES, roots**2) + SHRINKAGES[:, None]
+        loss += (np.log(variances) + along / variances).sum(axis=1)
+        loss += (n_targets - len(roots)) * np.log(SHRINKAGES)
+        loss += ((unseen**2).sum() - along.sum()) / SHRINKAGES
+    return float(SHRINKAGES[loss.argmin()])
 
 
 def _pairwise_correlation(residuals: Array, weights: Array) -> tuple[Array, Array]:

@@ -13,6 +13,8 @@ from mtgraph.models.regression.residuals import N_FOLDS, observed_mean, out_of_f
 from mtgraph.models.regression.spectrum import Spectrum
 from mtgraph.rows import Array, Matrix, dense, linear_scores, map_threads
 
+NESTED_ROWS = 20  # so few flatter the penalty that they choose, so each fold chooses its own
+LUCK = 12  # nats: what a fit with one row to spare may gain by chance
 MAX_SAY = 30  # nats: the most that one target holds against a penalty for the others
 MAX_FACTORISATION_WORK = 2 * 10**11
 MAX_FACTORISATION_CELLS = 2**27
@@ -48,6 +50,13 @@ def fit_ridge(
     """Fit each target on its observed rows. With `shared`, "auto" picks one penalty for all."""
     solver = ridge_solver(data, n_jobs)
     alphas = solver.penalties(alpha, shared)
+
+    def choose_and_predict(training: TrainingData, X: Matrix) -> Array:
+        inner = ridge_solver(training, n_jobs)
+        return inner.solve(inner.penalties(alpha, shared))(X)
+
+    if check_penalty(alpha) is None and data.distinct_rows().max() < NESTED_ROWS:
+        return RidgeFit(solver.solve(alphas), alphas, out_of_fold(choose_and_predict, data))
     return RidgeFit(solver.solve(alphas), alphas, solver.held_out(alphas))
 
 
@@ -107,7 +116,7 @@ class IterativeRidge:
             for guess in (self.solve(alpha)(self.data.X), self.held_out(alpha))
         )
         leverage = 1 - np.sqrt(seen / np.maximum(unseen, 1e-300))
-        return np.maximum(weights @ ~np.isnan(Y) * leverage - 1, 0)
+        return np.maximum(self.data.counts @ ~np.isnan(Y) * leverage - 1, 0)
 
     def _choose(self, shared: bool) -> Any:
         n_targets = self.data.Y.shape[1]
@@ -162,6 +171,9 @@ class FactorisedRidge(IterativeRidge):
             errors = np.nan_to_num(spectrum.errors(alphas)) + 1e-300
             n_rows = (spectrum.weights / spectrum.leaving).sum()
             log_likelihood[:, targets] = -n_rows / 2 * np.log(errors / errors.min(axis=0))
+            spare = np.maximum(n_rows - 1 - spectrum.degrees_of_freedom(alphas), 1e-3)
+            log_likelihood[:, targets] -= LUCK / spare[:, None]
+        log_likelihood -= log_likelihood.max(axis=0)
         if shared:
             support = log_likelihood.mean(axis=1, keepdims=True)
         else:  # one target's choice is noisy, so the average target has an equal say
@@ -173,4 +185,4 @@ def _leaving_weights(data: TrainingData) -> Array:
     """(n,): copies of a row are left out together, and replicates one unit of weight at a time."""
     copies = data.distinct_rows()
     weights = np.bincount(copies, data.weights)[copies]
-    return np.minimum(weights, 1) if data.has_replicates() else weights
+    return np.minimum(weights, data.unit_weight) if data.has_replicates() else weights

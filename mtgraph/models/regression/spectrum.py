@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from mtgraph.features import shifted, sparing_center
 from mtgraph.rows import Array, Matrix, dense
 
 EXACT_PATH_WORK = 10**8  # multiplications for each penalty
@@ -22,9 +23,10 @@ class Spectrum:
         # Means are taken about the first row, so that a constant centres to exactly 0.
         self.mean = Y[0] + weights @ (Y - Y[0]) / self.total
         self.Y = Y - self.mean
-        if sparse.issparse(X):  # it stays sparse, and its products are corrected by `shift`
-            self.X, self.centre = X, X.T @ weights / self.total
-            self.shift = self.centre
+        if sparse.issparse(X):  # its products are corrected by `shift`, the mean that is left
+            self.X = shifted(X, origin := sparing_center(X, weights))
+            self.shift = self.X.T @ weights / self.total
+            self.centre = origin + self.shift
         else:
             self.X, self.shift = X - X[0], np.zeros(X.shape[1])
             self.X -= (offset := weights @ self.X / self.total)

@@ -104,7 +104,7 @@ class Stacking(LabelsOrNumbers):
             held_out = out_of_fold(
                 lambda rest, X: self._stack(self._fit_level(rest, self.alpha_), rest).means(X), data
             )
-            self.covariance_ = residual_covariance(data.Y - held_out, data.weights)
+            self.covariance_ = residual_covariance(data.Y - held_out, data)
 
     def _stack(self, first: Any, data: TrainingData) -> StackedLevels:
         opinions = _opinions(first, data.X)

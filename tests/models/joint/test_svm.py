@@ -136,3 +136,16 @@ def test_a_weight_equals_repeating_the_row():
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         mt.StructuredSVM(**options).fit(*planted_tree(20, 30)[:2])
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_shifts_and_constant_columns_change_nothing(form, standardize):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 8))
+    Y = X[:, :3] + rng.normal(size=(60, 3)) > 0
+    X[:, 2:] *= X[:, 2:] > 0.5
+    moved = form(np.c_[np.ones(60), X + np.r_[100, 1e7, np.zeros(6)]])
+    plain, other = (mt.StructuredSVM(standardize=standardize).fit(x, Y) for x in (form(X), moved))
+    np.testing.assert_allclose(other.coef_, np.c_[np.zeros(3), plain.coef_], atol=1e-4)
+    np.testing.assert_array_equal(other.predict(moved), plain.predict(X))

@@ -71,3 +71,14 @@ def test_one_fold_of_many_cells_gives_the_error_variance(monkeypatch):
     X = rng.normal(size=(2000, 1))
     model = mt.MeanRegularized().fit(X, X + rng.normal(size=(2000, 2)) * [1, 2])
     assert_allclose(model.covariance_.diagonal(), [1, 4], rtol=0.15)
+
+
+@pytest.mark.parametrize("ratio", [10, 100, 10_000])
+def test_targets_in_different_units_are_not_pooled(ratio):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 3))
+    Y = (X @ rng.normal(size=(3, 3)) + rng.normal(size=(60, 3))) * [1 / ratio, 1, ratio]
+    model = mt.MeanRegularized().fit(X, Y)
+    least = np.mean((Ridge(0).fit(X, Y).predict(X) - Y) ** 2, axis=0)
+    assert_allclose(np.mean((model.predict(X) - Y) ** 2, axis=0), least, rtol=0.1)
+    assert_allclose(model.covariance_.diagonal(), least, rtol=0.4)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.base import clone
 
 import mtgraph as mt
@@ -123,3 +123,50 @@ def test_bad_settings_are_named(model, message):
     X, Y = simulate(20, 2)
     with pytest.raises(ValueError, match=message):
         model.fit(X, np.exp(Y[:, :2]))
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("model", EXACT[:7], ids=repr)
+def test_a_sparse_column_far_from_zero_changes_nothing(model, standardize):
+    X, Y = simulate(60, 6)
+    X[:, 1:] *= X[:, 1:] > 0.5
+    far = sparse.csr_array(X + 1.7e9 * np.eye(6)[0])
+    model = clone(model).set_params(standardize=standardize)
+    expected = model.fit(far.toarray(), Y).predict(far)
+    assert_allclose(model.fit(far, Y).predict(far), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", EXACT[:7], ids=repr)
+def test_weights_that_sum_to_one_are_relative(model):
+    X, Y = simulate(60, 3)
+    plain, scaled = clone(model).fit(X, Y), clone(model).fit(X, Y, np.full(60, 1 / 60))
+    assert_allclose(scaled.predict(X), plain.predict(X), atol=1e-5)
+    assert_allclose(scaled.covariance_, plain.covariance_, atol=1e-5)
+
+
+def shared_noise(n_rows, n_targets, n_features, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, n_features))
+    noise = 1.5 * rng.normal(size=(n_rows, 1)) + rng.normal(size=(n_rows, n_targets))
+    return X, X @ rng.normal(size=(n_features, n_targets)) + noise
+
+
+@pytest.mark.parametrize("model", [mt.JointRidge(), mt.CurdsAndWhey()], ids=repr)
+def test_correlations_help_the_density_with_more_targets_than_rows(model):
+    X, Y = shared_noise(320, 40, 3, seed=0)
+    p = clone(model).fit(X[:20], Y[:20]).predict_distribution(X[20:])
+    alone = stats.norm(p.mean(), np.sqrt(p.covariance()[0].diagonal())).logpdf(Y[20:])
+    assert p.log_prob(Y[20:]).mean() > alone.sum(axis=1).mean() + 10
+
+
+@pytest.mark.parametrize("model", [mt.JointRidge(), mt.GaussianCRF()], ids=repr)
+@pytest.mark.parametrize(("n_rows", "n_features"), [(6, 3), (10, 8)])
+def test_a_handful_of_rows_is_no_worse_than_ignoring_x(model, n_rows, n_features):
+    gains = []
+    for seed in range(6):
+        X, Y = shared_noise(200, 10, n_features, seed)
+        seen, new = Y[:n_rows], Y[n_rows:]
+        p = clone(model).fit(X[:n_rows], seen).predict_distribution(X[n_rows:])
+        blind = stats.norm(seen.mean(axis=0), seen.std(axis=0, ddof=1)).logpdf(new)
+        gains.append(p.log_prob(new).mean() / 10 - blind.mean())
+    assert np.mean(gains) > -0.1

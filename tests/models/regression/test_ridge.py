@@ -6,6 +6,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, Ridge
 
 import mtgraph as mt
+from mtgraph.models.data import TrainingData
 from mtgraph.models.regression import solvers, spectrum
 from mtgraph.models.regression.residuals import residual_covariance
 
@@ -65,6 +66,6 @@ def test_covariance_is_positive_definite_with_gaps_and_more_targets_than_rows():
     residuals = rng.normal(size=(15, 40)) + 2 * rng.normal(size=(15, 1))
     gappy = np.where(rng.random(residuals.shape) < 0.5, np.nan, residuals)
     for given in (residuals, gappy):
-        covariance = residual_covariance(given, np.ones(15))
+        covariance = residual_covariance(given, TrainingData(np.eye(15), given, None, np.ones(15)))
         assert np.linalg.eigvalsh(covariance)[0] > 0.01
         assert_allclose(covariance.diagonal(), np.nanmean(given**2, axis=0))

@@ -52,8 +52,14 @@ class Squashing:
 
     def __call__(self, X: Matrix) -> Matrix:
         if not self.is_sparse:
-            return np.arcsinh(self.scaling.standardize(dense(X)))
-        return self.scaling.standardize(sparse.csr_array(X)).arcsinh()
+            return _squashed(self.scaling.standardize(dense(X)))
+        X = self.scaling.standardize(sparse.csr_array(X))
+        return sparse.csr_array((_squashed(X.data), X.indices, X.indptr), X.shape)
+
+
+def _squashed(values: Array) -> Array:
+    # Trees and single precision would magnify rounding errors into different models.
+    return np.arcsinh(values).round(7)
 
 
 @dataclass(frozen=True)
