@@ -6,4 +6,4 @@ class IntractableError(ValueError):
 
 
 class ApproximationWarning(UserWarning):
-    """A query that is usually exact had to be estimated."""
+    """A query that is usually exact had to be estimated, or an estimate may be far off."""

@@ -207,8 +207,10 @@ class DiscreteDistribution(Distribution):
 
     def _top_k_by_enumeration(self, k: int) -> tuple[Array, Array, Array]:
         def best(block: Self) -> tuple[Array, Array]:
-            outcomes = block._scenarios().outcomes
-            return best_outcomes(outcomes, block._log_probs(outcomes), k)
+            outcomes = block.space.outcomes()[None]
+            scores = block._tilted_scores(outcomes)
+            log_mass = normalise(scores)[0]  # exact, even where `_log_mass` is an estimate
+            return best_outcomes(outcomes, scores - finite_or_zero(log_mass)[:, None], k)
 
         outcomes, log_probs = self._by_scenario_rows(best)
         return outcomes, log_probs, np.ones(len(self), bool)

@@ -172,9 +172,12 @@ class FactorDistribution(DiscreteDistribution):
 
     def _is_possible(self) -> Array:
         unary, tables = self._scores()
-        if np.isinf(tables).any():
+        if not np.isinf(tables).any():
+            return self._by_target(unary > -np.inf).min(axis=1) > 0
+        if self.engine.exact:
             return super()._is_possible()
-        return self._by_target(unary > -np.inf).min(axis=1) > 0
+        # One allowed outcome settles it, far sooner than a good estimate of log Z.
+        return self._tilted_scores(self._sample(16, self._noise)).max(axis=1) > -np.inf
 
     @remembered
     def _sum_product(self) -> tuple[Array, Array]:

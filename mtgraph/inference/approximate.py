@@ -8,6 +8,7 @@ from mtgraph.inference.annealing import Annealing
 from mtgraph.inference.couplings import is_quadratic, of_rows
 from mtgraph.inference.engine import Beliefs, Detail
 from mtgraph.inference.graph import FactorGraph
+from mtgraph.inference.monte_carlo import MonteCarlo
 from mtgraph.inference.optimum import IntegerProgram, cut_mode
 from mtgraph.inference.propagation import Propagation, is_weakly_coupled
 from mtgraph.rows import Array
@@ -29,6 +30,7 @@ class Approximate:
         self.graph = graph
         self.cells_per_row = max(8 * graph.n_unary, graph.n_table // 64, 1024)
         self._annealing = Annealing(graph)
+        self._monte_carlo = MonteCarlo(self._annealing)
 
     @cached_property
     def _propagation(self) -> Propagation:
@@ -66,7 +68,7 @@ class Approximate:
     def sample(self, unary: Array, tables: Array, uniforms: Array) -> Array:
         if not len(unary):
             return np.empty((0, *uniforms.shape[1:]), np.intp)
-        return self._annealing.sample(*self._inputs(unary, tables), uniforms)
+        return self._monte_carlo.sample(*self._inputs(unary, tables), uniforms)
 
     def _inputs(self, unary: Array, tables: Array) -> tuple[Array, Array]:
         unary, tables = self.graph.kernel_inputs(unary, tables)
@@ -80,6 +82,6 @@ class Approximate:
             found, done[rows] = self._propagation.run(unary[rows], of_rows(tables, rows))
             result.store(rows, found)
         if (rows := ~done).any():
-            found = self._annealing.beliefs(unary[rows], of_rows(tables, rows), detail)
+            found = self._monte_carlo.beliefs(unary[rows], of_rows(tables, rows), detail)
             result.store(rows, found)
         return result

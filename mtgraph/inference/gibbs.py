@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Protocol
 
@@ -31,17 +32,23 @@ class Chains(Protocol):
 
     def __init__(self, graph: FactorGraph, unary: Array, tables: Array, codes: Array) -> None: ...
 
-    def sweep(self, uniforms: Array, weights: Array, heat: float) -> None:
+    def sweep(self, uniforms: Array, unary: Array, weights: Array, heat: float = 1.0) -> None:
         """Redraw every target from the scores ``(unary + weights * tables) / heat``.
 
         `uniforms` are (n or 1, chains, m), and `weights` (n,). Without heat, moves are greedy.
         """
 
+    def mirror(self, uniforms: Array, unary: Array, weights: Array) -> None:
+        """Offer each chain its opposite outcome, which sweeps cannot reach under strong couplings.
+
+        `uniforms` are (n or 1, chains). Known targets stay as they are.
+        """
+
     def table_scores(self) -> Array:
         """(n, chains): what the tables give each chain's outcome."""
 
-    def conditionals(self) -> Array:
-        """(n, n_unary): probabilities given the rest, averaged over the chains."""
+    def marginals(self, move_on: Callable[[], None], n_readings: int) -> Array:
+        """(n, chains, n_unary): the mean probability given the rest, read after each `move_on`."""
 
     def replace(self, rows: Array, parents: Array) -> None:
         """In `rows` (k,), make each chain a copy of the one that `parents` (k, chains) names."""
@@ -57,11 +64,12 @@ class BlockChains:
         self._outcomes = codes.reshape(-1, graph.n_targets)
         self._partitions = _partitions(graph)
         self._turn = 0
+        self._ends = _sum_of_ends(graph, unary)
 
-    def sweep(self, uniforms: Array, weights: Array, heat: float) -> None:
+    def sweep(self, uniforms: Array, unary: Array, weights: Array, heat: float = 1.0) -> None:
         self._turn = (self._turn + 1) % _N_PARTITIONS
         uniforms = np.broadcast_to(uniforms, self.codes.shape).reshape(len(self._outcomes), 1, -1)
-        unary, weights = (self.unary / heat, weights / heat) if heat else (self.unary, weights)
+        unary, weights = (unary / heat, weights / heat) if heat else (unary, weights)
         for block, tree in self._partitions[self._turn]:
             scores = block.scores(unary, self.tables, self._outcomes, weights)
             if heat:
@@ -70,18 +78,34 @@ class BlockChains:
                 drawn = tree.mode(*scores)[0]
             self._outcomes[:, block.targets] = drawn
 
+    def mirror(self, uniforms: Array, unary: Array, weights: Array) -> None:
+        opposite, tables = self._ends - self.codes, weights[:, None] * self.tables
+        before, after = (self.graph.score(unary, tables, y) for y in (self.codes, opposite))
+        np.copyto(self.codes, opposite, where=(after > before + np.log1p(-uniforms))[..., None])
+
     def table_scores(self) -> Array:
         return self.graph.table_score(self.tables, self.codes)
 
-    def conditionals(self) -> Array:
-        result = np.empty((len(self._outcomes), self.graph.n_unary))
-        for block, tree in self._partitions[self._turn]:
-            scores = block.scores(self.unary, self.tables, self._outcomes)
-            result[:, block.states] = tree.marginals(*scores)[1]
-        return result.reshape(*self.codes.shape[:2], -1).mean(axis=1)
+    def marginals(self, move_on: Callable[[], None], n_readings: int) -> Array:
+        total = np.zeros((len(self._outcomes), self.graph.n_unary))
+        for _ in range(n_readings):
+            move_on()
+            for block, tree in self._partitions[self._turn]:
+                scores = block.scores(self.unary, self.tables, self._outcomes)
+                total[:, block.states] += tree.marginals(*scores)[1]
+        return total.reshape(*self.codes.shape[:2], -1) / n_readings
 
     def replace(self, rows: Array, parents: Array) -> None:
         self.codes[rows] = self.codes[rows[:, None], parents]
+
+
+def _sum_of_ends(graph: FactorGraph, unary: Array) -> Array:
+    """(n, 1, m): each target's first allowed state plus its last."""
+    starts, allowed = graph.unary_starts[:-1], np.isfinite(unary)
+    states = np.arange(graph.n_unary) - np.repeat(starts, graph.n_states)
+    last = np.maximum.reduceat(np.where(allowed, states, 0), starts, axis=1)
+    first = np.minimum.reduceat(np.where(allowed, states, graph.n_unary), starts, axis=1)
+    return (np.minimum(first, last) + last)[:, None]
 
 
 @lru_cache(maxsize=8)
@@ -139,18 +163,33 @@ class SpinChains:
         self._couplings[:, a, b] = self._couplings[:, b, a] = couplings
         self._fields = codes @ self._couplings + self._linear
         self._logits = logits(unary)
+        self._ends = _sum_of_ends(graph, unary)
+        self._midway_fields = self._ends / 2 @ self._couplings + self._linear
 
-    def sweep(self, uniforms: Array, weights: Array, heat: float) -> None:
+    def sweep(self, uniforms: Array, unary: Array, weights: Array, heat: float = 1.0) -> None:
         thresholds = heat * logit(uniforms) if heat else np.zeros_like(uniforms)
-        _flip(self._logits, self._couplings, weights, thresholds, self.codes, self._fields)
+        _flip(logits(unary), self._couplings, weights, thresholds, self.codes, self._fields)
+
+    def mirror(self, uniforms: Array, unary: Array, weights: Array) -> None:
+        # A quadratic changes by its slope at the midpoint, times the step.
+        slopes = logits(unary) + weights[:, None] * self._midway_fields[:, 0]
+        slopes = np.where(self._ends[:, 0] == 1, slopes, 0)
+        gains = slopes.sum(axis=1)[:, None] - 2 * np.einsum("ncm,nm->nc", self.codes, slopes)
+        rows, chains = np.nonzero(gains > np.log1p(-uniforms))
+        for state, total in (self.codes, self._ends), (self._fields, 2 * self._midway_fields):
+            state[rows, chains] = total[rows, 0] - state[rows, chains]
 
     def table_scores(self) -> Array:
         twice = np.einsum("ncm,ncm->nc", self.codes, self._fields + self._linear)
         return twice / 2 + self._constant[:, None]
 
-    def conditionals(self) -> Array:
-        spins = np.tanh((self._logits[:, None] + self._fields) / 2).mean(axis=1)
-        return np.stack([1 - spins, 1 + spins], axis=2).reshape(len(spins), -1) / 2
+    def marginals(self, move_on: Callable[[], None], n_readings: int) -> Array:
+        spins = np.zeros(self.codes.shape)
+        for _ in range(n_readings):
+            move_on()
+            spins += np.tanh((self._logits[:, None] + self._fields) / 2)
+        on = (1 + spins / n_readings) / 2
+        return np.stack([1 - on, on], axis=3).reshape(*on.shape[:2], -1)
 
     def replace(self, rows: Array, parents: Array) -> None:
         for state in self.codes, self._fields:

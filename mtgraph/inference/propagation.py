@@ -1,10 +1,10 @@
-"""Damped loopy belief propagation, for models whose couplings are weak."""
+"""Damped loopy belief propagation, for sums where couplings are weak, and to guess modes."""
 
 import itertools
 
 import numpy as np
 
-from mtgraph.inference.couplings import of_rows, strengths, sum_into
+from mtgraph.inference.couplings import Quadratic, logits, of_rows, softened, strengths, sum_into
 from mtgraph.inference.engine import Beliefs
 from mtgraph.inference.graph import FactorGraph
 from mtgraph.inference.junction import JunctionTree
@@ -29,6 +29,21 @@ def is_weakly_coupled(graph: FactorGraph, tables: Array) -> Array:
     sway *= np.diff(graph.member_starts) - 1
     influence = sum_into(sway[:, graph.member_factors], graph.members, graph.n_targets)
     return moderate & (influence.max(axis=1) <= _MAX_INFLUENCE)
+
+
+def max_product(graph: FactorGraph, unary: Array, tables: Array) -> Array:
+    """(n, m): a guess at the mode of a quadratic model, whether or not the messages settle."""
+    _, linear, couplings, a, b = Quadratic.of(graph, softened(unary, tables))
+    senders, receivers, couplings = np.r_[a, b], np.r_[b, a], np.tile(couplings, 2)
+    beliefs = own = logits(unary) + linear
+    messages = np.zeros((len(unary), len(senders)))
+    for _ in range(_MAX_ITERATIONS):
+        cavities = beliefs[:, senders] - np.roll(messages, len(a), axis=1)
+        # max(cavity + coupling, 0) - max(cavity, 0), in a form that allows infinite cavities
+        sizes = np.clip(cavities + np.maximum(couplings, 0), 0, np.abs(couplings))
+        messages = (messages + np.sign(couplings) * sizes) / 2
+        beliefs = own + sum_into(messages, receivers, graph.n_targets)
+    return beliefs > 0
 
 
 class Propagation:

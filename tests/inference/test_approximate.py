@@ -73,13 +73,13 @@ def test_any_arity_states_and_forbidden_entries(model):
 
 @pytest.mark.parametrize("forbidden", [-np.inf, -1e30])
 def test_hard_constraints_around_loops(forbidden):
-    graph, unary, _ = model("grid", n=20)
+    graph, unary, _ = model("grid", n=3)
     tables = np.tile([0, forbidden, 0, 0], len(GRID))  # each label needs the ones before it
     engine, truth = engine_for(graph, "approximate"), engine_for(graph).marginals(unary, tables)
     log_z, marginals = engine.marginals(unary, tables)
-    assert np.abs(marginals - truth[1]).mean() < 0.04
-    assert np.abs(log_z - truth[0]).mean() < 2.5
-    draws = engine.sample(unary, tables, np.random.default_rng(0).random((20, 1, 49)))
+    assert np.abs(marginals - truth[1]).mean() < 0.02
+    assert np.abs(log_z - truth[0]).mean() < 0.4
+    draws = engine.sample(unary, tables, np.random.default_rng(0).random((3, 1, 49)))
     assert np.isfinite(graph.score(unary, tables, draws[:, 0])).all()
     codes, proved = engine.mode(unary, tables)
     assert proved.all()
@@ -92,6 +92,13 @@ def test_annealing_finds_modes_without_claiming_proof(scale):
     codes, proved = engine_for(graph, "approximate").mode(scale * unary, scale * tables)
     assert not proved.any()
     assert_optimal(graph, unary, tables, codes)
+
+
+def test_max_product_finds_the_mode_of_a_tree_with_evidence_and_constraints():
+    edges = list(nx.random_labeled_tree(40, seed=0).edges)
+    graph, unary, tables = pairwise(40, edges, 10, np.random.default_rng(0), 3)
+    unary[::2, 10], tables[[3, 21]] = -np.inf, -np.inf
+    assert_optimal(graph, unary, tables, propagation.max_product(graph, unary, tables[None]))
 
 
 def test_graph_cuts_prove_attractive_rows_only():
