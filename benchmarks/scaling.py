@@ -32,17 +32,27 @@ def tree_problem(n_rows, n_labels, n_features=20):
     return graph, X, Y
 
 
-def costs(n_rows, n_labels, copies):
-    """Seconds and bytes for each job. Queries get several `copies` of the rows."""
+def fitted_tree(n_rows, n_labels):
+    """Jobs on a directed model. The queries get each row ten times."""
     graph, X, Y = tree_problem(n_rows, n_labels)
     model = mt.BayesNet(graph, alpha=1, n_jobs=1).fit(X, Y)
-    p = model.predict_distribution(np.tile(X, (copies, 1)))
-    jobs = {
-        "fit": partial(model.fit, X, Y),
-        "marginals": p.marginals,
-        "mode": p.mode,
-        "sample": partial(p.sample, 1),
-    }
+    p = model.predict_distribution(np.tile(X, (10, 1)))
+    return {"fit": partial(model.fit, X, Y), **queries(p)}
+
+
+def undirected_tree(n_rows, n_labels):
+    rng, edges = np.random.default_rng(0), nx.random_labeled_tree(n_labels, seed=0).edges
+    unary = rng.normal(size=(n_rows, n_labels))
+    tables = {edge: rng.normal(size=(2, 2)) for edge in edges}
+    return queries(mt.FactorDistribution.from_scores(unary, tables, n_jobs=1))
+
+
+def queries(p):
+    return {"marginals": p.marginals, "mode": p.mode, "sample": partial(p.sample, 1)}
+
+
+def costs(jobs):
+    """Bytes and seconds for each job."""
     # A result that is dropped at once leaves its pages to the next run.
     return {
         name: (peak_memory(job)[0], timed(lambda job=job: job() is None, 5, 4)[0])
@@ -51,12 +61,12 @@ def costs(n_rows, n_labels, copies):
 
 
 def growth():
-    """Even the smaller results pass 32 MiB: below that, the allocator reuses pages for free."""
-    for what, small, large in [
-        ("ten times the rows", (10_000, 50, 10), (100_000, 50, 10)),
-        ("tree of 5,000 labels over one of 500", (1000, 500, 10), (1000, 5000, 10)),
+    for what, jobs, small, large in [
+        ("directed tree of 50, ten times the rows", fitted_tree, (5000, 50), (50_000, 50)),
+        ("directed tree of 5,000 over one of 500", fitted_tree, (1000, 500), (1000, 5000)),
+        ("undirected tree of 5,000 over one of 500", undirected_tree, (2000, 500), (2000, 5000)),
     ]:
-        before, after = costs(*small), costs(*large)
+        before, after = costs(jobs(*small)), costs(jobs(*large))
         for name in before:
             larger, slower = np.divide(after[name], before[name])
             detail = (

@@ -200,12 +200,10 @@ def scratch_table(n_rows):
 
 
 def files():
-    """By default pandas may misread a number's last digits; "round_trip" is exact, as we are."""
     with scratch_table(50_000) as table:
         table.to_parquet("t.parquet")
         table[:2000].to_excel("t.xlsx", index=False)
         for path, name, read in [
-            ("t.csv", "pandas, exact", partial(pd.read_csv, float_precision="round_trip")),
             ("t.csv", "pandas", pd.read_csv),
             ("t.parquet", "pandas", pd.read_parquet),
             ("t.xlsx", "pandas", pd.read_excel),

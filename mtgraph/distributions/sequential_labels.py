@@ -152,7 +152,8 @@ class ChainDistribution(SequentialLabels):
 
     @property
     def _cells(self) -> int:
-        return super()._cells + (int(self.space.n_outcomes) // 512 if self._lists_everything else 0)
+        work = int(self.space.n_outcomes) // 512 if self._lists_everything else self.n_draws // 4
+        return super()._cells + work
 
     def _log_scores(self, outcomes: Array) -> Array:
         return self.chain.log_probs(self.base, outcomes)
