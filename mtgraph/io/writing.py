@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import IO
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +13,7 @@ from mtgraph.io.cells import TEXT
 from mtgraph.io.files import FilePath, replacing
 
 _BLOCK_CELLS = 2**20
+_ARROW_NUMBERS = (np.int8, np.int32, np.int64, np.float64)
 _PLAIN_NUMBER = r"[+-]?[0-9]+(\.[0-9]+)?"
 
 
@@ -67,11 +69,13 @@ def _lines(columns: list[pa.Array]) -> str:
 
 
 def _cells(values: pd.Series) -> pa.Array:
-    if values.dtype.kind in "iuf":
-        return pa.array(values.array, from_pandas=True).cast(TEXT)
+    if values.dtype in _ARROW_NUMBERS:
+        cells = pa.array(values.to_numpy(), from_pandas=True).cast(TEXT)
+        has_whole_reals = values.dtype == np.float64 and (values == values.round()).any()
+        return pc.replace_substring_regex(cells, r"^-?\d+$", r"\0.0") if has_whole_reals else cells
     text = values.astype("str").str.replace(r"\r\n?", "\n", regex=True)
-    text = text.mask(
-        text.str.match(r"'*\s*[=+@-]") & ~text.str.fullmatch(_PLAIN_NUMBER), "'" + text
-    )
+    if values.dtype.kind == "O":
+        is_formula = text.str.match(r"'*\s*[=+@-]") & ~text.str.fullmatch(_PLAIN_NUMBER)
+        text = text.mask(is_formula, "'" + text)
     quoted = '"' + text.str.replace('"', '""') + '"'
     return pa.array(text.mask(text.str.contains('[",\n]'), quoted), TEXT)

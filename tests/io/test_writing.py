@@ -42,7 +42,9 @@ def test_every_type_is_written_as_pandas_would(names):
     frame = pd.DataFrame(
         {
             "text": ['a "b"', "c,d", None],
-            "real": [0.1, 1 / 3, None],
+            "real": [-2.0, 1 / 3, None],
+            "sparse": pd.arrays.SparseArray([0, 1, 0]),
+            "small": pd.array([0.1, -1e-7, 1], "float32"),
             "whole": pd.array([-1, None, 2**60], "Int64"),
             "truth": [True, False, True],
             "day, or none": pd.to_datetime(["2020-01-02", None, "2021-03-04"]),
