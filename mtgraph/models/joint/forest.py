@@ -1,5 +1,6 @@
 """A forest whose leaves vote for whole label sets."""
 
+from functools import partial
 from typing import Any
 
 from mtgraph.distributions.base import Distribution
@@ -11,7 +12,9 @@ from mtgraph.models.joint.bayes_net import BinaryRelevance
 from mtgraph.models.joint.leaf_sets import LeafSets, grow, one_hot, split_targets
 from mtgraph.models.joint.states import indicators
 from mtgraph.models.trees import Trees
-from mtgraph.rows import Array, Lazy, dense
+from mtgraph.rows import Array, Lazy, Matrix, dense
+
+SMOOTHING = 0.005  # the weight of the sets' overall frequencies, so that none is ever impossible
 
 
 class JointForest(Model):
@@ -33,6 +36,7 @@ class JointForest(Model):
     ----------
     outcomes_ : (K, m) codes of the label sets
     unseen_share_ : float
+        The weight of the independent labels.
 
     Examples
     --------
@@ -76,12 +80,17 @@ class JointForest(Model):
         )
         sets = one_hot(set_of_row, complete.weights, len(self.outcomes_))
         self.leaves_ = LeafSets.of(Trees.of(forest), complete.X, sets, self.n_jobs)
+        self.frequencies_ = sets.sum(axis=0) / sets.sum()
         self.unseen_share_ = label_sets.unseen_share(complete, set_of_row)
         self.independent_ = label_sets.fit_member(BinaryRelevance(n_jobs=self.n_jobs), data)
 
     def _distribution(self, X: Lazy, offset: Array | None) -> Distribution:
         scaled = Lazy(self.encoder_.standardize, X)
-        shares = Lazy(dense, Lazy(self.leaves_, scaled))
+        shares = Lazy(partial(_smoothed, self.frequencies_), Lazy(self.leaves_, scaled))
         table = TableDistribution.of_codes(self.space_, self.outcomes_, shares)
         independent = self.independent_._distribution(scaled, None)
         return label_sets.with_unseen_sets(table, independent, self.unseen_share_)
+
+
+def _smoothed(frequencies: Array, shares: Matrix) -> Array:
+    return (1 - SMOOTHING) * dense(shares) + SMOOTHING * frequencies

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, log_expit
+from sklearn.utils.extmath import randomized_svd
 
 from mtgraph import glm
 from mtgraph.distributions.base import Distribution
@@ -19,24 +20,32 @@ from mtgraph.targets import TargetSpace
 
 MAX_PARENTS = 300
 MAX_CHAINED_COLUMNS = 2000  # beyond these, labels are independent
+N_COMPONENTS = 16
 N_FACTORS = 8
 TARGETS_PER_STRETCH = 8
+MIN_ALPHA = 10.0
 MAX_STEPS = 20
 EM_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False)
 class ResidualChain:
-    """Each target's scores move with how far the targets before it are from what was expected."""
+    """Each target's scores move with how far the targets before it are from what was expected.
+
+    Once those are known, x may matter more or less than it did. So the `factors` also have slopes
+    for the main components of the logits, whose `loadings` are (2 M, R).
+    """
 
     factors: Regressions
+    loadings: Array
     penalty: float
 
     def scores(self, logits: Array) -> Array:
         """(n, M): each column's score while all earlier targets are in their first states."""
         space, fitted = self.factors.network.space, self.factors.coefficients
         expected = expit(logits[:, space.marginal_columns[1] > 0])
-        return _state_scores(space, logits) + fitted.intercept - expected @ fitted.parent_coef
+        shifts = fitted.scores(_outlook(logits) @ self.loadings, -expected)
+        return _state_scores(space, logits) + shifts
 
     def distribution(self, scores: Array) -> Distribution:
         return directed_distribution(self.factors, Lazy(np.asarray, scores), chain=True)
@@ -64,7 +73,7 @@ def fit_chain(task: Task, logits: Array, n_jobs: int | None) -> tuple[ResidualCh
     scores = _state_scores(space, logits)
     for held in fitter.held_out:
         refitted = fitter.fit(parents, data.weights * ~held, fitted)
-        scores[held] += observed[held] @ refitted.parent_coef + refitted.intercept
+        scores[held] += refitted.scores(fitter.X[held], observed[held])
     log_probs = log_normalised(space, by_state(space, scores)).sum(1, where=holds(space, data.Y))
     return fitter.chain(fitted), log_probs
 
@@ -77,11 +86,15 @@ class _Fitter:
         self.network, self.expected, self.n_jobs = _network(task), expit(logits), n_jobs
         data, space = self.data, task.data.space
         self.codes = TargetSpace.of_states(space.n_states)
+        self.loadings = _loadings(task, _outlook(logits))
+        self.X = _outlook(logits) @ self.loadings
         self.responses, self.offset = _as_binary(task, _state_scores(space, logits))
         self.basis, allowed = _parent_basis(self.network, self._residuals(data.Y), data.weights)
         self.allowed = allowed[:, space.marginal_columns[0]]
         problem = self._problem(self.parents(data.Y), data.weights)
-        self.penalty = glm.choose_penalty(problem, self.held_out, n_jobs=n_jobs)
+        chosen = glm.choose_penalty(problem, self.held_out, n_jobs=n_jobs)
+        # Held-out logits also differ slightly by fold, which a weak penalty would take for signal.
+        self.penalty = replace(chosen, alpha=max(chosen.alpha, MIN_ALPHA))
 
     def parents(self, Y: Array) -> Array:
         """(n, B): what the regressions see of the codes `Y`."""
@@ -104,7 +117,7 @@ class _Fitter:
             separated=np.zeros(m, bool),
         )
         factors = Regressions(self.network, families_of(self.codes), by_target)
-        return ResidualChain(factors, float(np.mean(self.penalty.parent_alpha)))
+        return ResidualChain(factors, self.loadings, float(np.mean(self.penalty.parent_alpha)))
 
     def _residuals(self, Y: Array) -> Array:
         residuals = np.nan_to_num(indicators(self.codes, Y) - self.expected)
@@ -112,12 +125,28 @@ class _Fitter:
 
     def _problem(self, parents: Array, weights: Array) -> glm.Problem:
         shared = {"allowed": self.allowed, "weights": weights, "offset": self.offset}
-        return glm.Problem(parents[:, :0], self.responses, Z=parents, **shared)
+        return glm.Problem(self.X, self.responses, Z=parents, **shared)
 
 
 def _state_scores(space: TargetSpace, logits: Array) -> Array:
     """A label's logit as it is, and a state's as the log-probability that a softmax takes."""
     return np.where(space.n_states[space.marginal_columns[0]] == 2, logits, log_expit(logits))
+
+
+def _outlook(logits: Array) -> Array:
+    return np.hstack([logits, 4 * expit(logits)])
+
+
+def _loadings(task: Task, outlook: Array) -> Array:
+    """The main components of `outlook`, in which the logits of rare labels count for less."""
+    scale = np.r_[2 * np.sqrt(task.prior * (1 - task.prior)), np.ones(len(task.prior))]
+    centred = (outlook - outlook.mean(axis=0)) * scale
+    return (
+        scale[:, None]
+        * randomized_svd(centred, min(*centred.shape, N_COMPONENTS), random_state=task.data.seed)[
+            2
+        ].T
+    )
 
 
 def _as_binary(task: Task, scores: Array) -> tuple[Array, Array]:

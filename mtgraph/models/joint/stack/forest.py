@@ -12,19 +12,21 @@ from mtgraph.models.trees import Trees
 from mtgraph.rows import Array, Matrix, dense
 
 SHARE_LEFT_OUT = 0.3
+MAX_SPARSE_COLUMNS = 2000
 
 
 @dataclass(frozen=True, eq=False)
 class ForestMember:
-    """Leaves that count patterns. Each pattern has its `labels` (P, M) and its set (P, K)."""
+    """Leaves, on some `columns` of X, that count patterns of `labels` (P, M) and `sets` (P, K)."""
 
+    columns: Array
     leaves: LeafSets
     labels: Matrix
     sets: Matrix
     leaf_size: int
 
     def __call__(self, X: Matrix) -> Scores:
-        shares = self.leaves(X)
+        shares = self.leaves(X[:, self.columns])
         return Scores(dense(shares @ self.labels), dense(shares @ self.sets))
 
     def __str__(self) -> str:
@@ -35,7 +37,8 @@ def fit_forest(
     task: Task, n_trees: int, leaf_size: int, n_jobs: int | None
 ) -> tuple[ForestMember, Scores]:
     """The member, whose leaves count all rows, and its held-out scores."""
-    data, n_folds = task.data, len(task.outside)
+    columns, n_folds = _columns(task.data.X), len(task.outside)
+    data = replace(task.data, X=task.data.X[:, columns])
     # Batch b of the trees is grown without the few folds from b on.
     gaps = (np.arange(n_folds) - np.arange(n_folds)[:, None]) % n_folds
     left_out = (gaps < SHARE_LEFT_OUT * n_folds - 1e-9) & (n_folds > 1)
@@ -47,7 +50,7 @@ def fit_forest(
     ]
     patterns, labels, sets = _patterns(task)
     leaves = LeafSets.of(Trees.of(*batches), data.X, patterns, n_jobs)
-    member = ForestMember(leaves, labels, sets, leaf_size)
+    member = ForestMember(columns, leaves, labels, sets, leaf_size)
 
     def without(fold: int) -> ForestMember:
         trees = Trees.of(*(batches[batch] for batch in np.flatnonzero(left_out[:, fold])))
@@ -55,6 +58,13 @@ def fit_forest(
         return replace(member, leaves=LeafSets.of(trees, data.X[rows], patterns[rows], n_jobs))
 
     return member, task.held_out_scores(task.folds, without if n_folds > 1 else lambda _: member)
+
+
+def _columns(X: Matrix) -> Array:
+    """Of sparse X only the fullest columns: a split on a rare one peels off a row or two."""
+    if not sparse.issparse(X):
+        return np.arange(X.shape[1])
+    return np.sort(np.argsort(-(X != 0).sum(axis=0), kind="stable")[:MAX_SPARSE_COLUMNS])
 
 
 def _patterns(task: Task) -> tuple[Matrix, Matrix, Matrix]:
