@@ -10,7 +10,7 @@ from mtgraph.glm.design import Basis
 from mtgraph.glm.fitting import suits_float32
 from mtgraph.glm.packing import map_batches
 from mtgraph.glm.problem import Penalty, Problem
-from mtgraph.rows import Array, dense, map_threads
+from mtgraph.rows import Array, dense, map_threads, one_row, weight_sums
 
 STEP = 0.5  # between the penalties that are tried, in decades
 MAX_STEPS = 16
@@ -73,7 +73,7 @@ class _Trials:
         responses, folds = _sample(problem, groups, len(held_out))
         # Gains are judged in nats, so rows whose weights are only relative count as one each.
         by_row = np.ones(1) if problem.weights is None else problem.weights.sum(axis=1)
-        self.unit_weight = min(by_row.sum() / max(np.count_nonzero(by_row), 1), 1) or 1
+        self.unit_weight = one_row(*weight_sums(by_row))
 
         def prepare(basis: Basis, rows: Array, members: Array) -> tuple[Batch, Array, Array]:
             held = held_out[np.ix_(folds[members], rows)].T.astype(float)

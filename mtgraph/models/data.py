@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mtgraph.rows import Array, Matrix, Rows
+from mtgraph.rows import Array, Matrix, Rows, one_row, weight_sums
 from mtgraph.tables import as_pandas, select_columns
 from mtgraph.targets import Targets, TargetSpace
 
@@ -42,8 +42,8 @@ class TrainingData:
 
     @property
     def unit_weight(self) -> float:
-        """The weight that counts as one row: 1, or the mean of weights that are only relative."""
-        return min(float(self.weights.mean()), 1.0)
+        """The weight that counts as one row: 1, unless the weights are typically smaller."""
+        return float(one_row(*weight_sums(self.weights)))
 
     @property
     def counts(self) -> Array:
