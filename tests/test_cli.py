@@ -94,6 +94,9 @@ def test_text_stays_text_in_a_spreadsheet(run):
         ("fit survey.csv --targets -3 -o survey.csv", 1, "one of the input files"),
         ("fit survey.csv --targets -3 -o no/m.mtg", 1, "no folder"),
         ("fit survey.csv --targets -3 --model chain --graph tree -o m.mtg", 1, "takes no --graph"),
+        ("fit survey.csv --targets -3 --drop nope -o m.mtg", 1, "no column 'nope'"),
+        ("fit survey.csv --targets -3 --graph tre -o m.mtg", 1, "a file, tree or auto"),
+        ("fit survey.csv --targets -3 --weights id -o m.mtg", 1, "'id' needs a number"),
         ("fit absent.csv -o m.mtg", 2, "does not exist"),
         ("predict survey.csv survey.csv", 1, "survey.csv"),
         ("frobnicate", 2, "No such command"),
@@ -104,6 +107,63 @@ def test_an_error_is_one_line(run, line, status, message):
     assert output.out == ""
     assert output.err.splitlines()[-1].startswith("error: ")
     assert message in output.err.splitlines()[-1]
+
+
+def test_an_unforeseen_error_is_one_line(run, monkeypatch):
+    monkeypatch.setattr(mt, "read", lambda *_, **__: {}["key"])
+    assert run(FIT, 1).err == "error: KeyError: 'key'\n"
+
+
+@pytest.mark.parametrize(
+    ("rows", "advice"),
+    [
+        ("x,depth,a\n1,3,1\n2,deep,0\n3,4,1\n", "--text depth"),
+        ("x,a,b\n1,x,\n2,,x\n3,x,x\n", "--blanks 'absent'"),
+        ("x,note,a\n" + "".join(f"{i % 3},n{i},{i % 2}\n" for i in range(12)), "--drop note"),
+    ],
+)
+def test_advice_can_be_followed(run, rows, advice):
+    Path("t.csv").write_text(rows)
+    line = "fit t.csv --targets a -o m.mtg "
+    assert advice.removesuffix(" note") in run(line, 1).err
+    run(line + advice.replace("'", ""))
+    run("predict m.mtg t.csv")
+
+
+@pytest.mark.parametrize("model", ["bayes-net", "hierarchy"])
+@pytest.mark.parametrize("name", ["Votes_Dole", "votes dole"])
+def test_a_respelt_node_is_named(run, model, name):
+    Path("edges.csv").write_text(f"republican,{name}\n")
+    assert f"{name!r}, but the target is 'votes_dole'" in run(f"{FIT} --model {model}", 1).err
+
+
+def test_an_ontology_is_a_hierarchy(run):
+    Path("edges.csv").write_text("opinion,republican\nopinion,votes_dole\n")
+    assert "--model hierarchy" in run(FIT, 1).err
+    Path("terms.obo").write_text("[Term]\nid: top\n[Term]\nid: republican\nis_a: top\n")
+    run(FIT.replace("edges.csv", "terms.obo"))
+    assert list(mt.load("model.mtg").graph_.edges) == [("top", "republican")]
+
+
+def test_one_path_a_row_gives_one_path_a_draw(run):
+    Path("t.csv").write_text("x,k\n" + "0,a/x\n1,a/y\n0,b/z\n1,b/w\n" * 5)
+    for option, is_exclusive in [("", True), ("--no-exclusive", False)]:
+        run(f"fit t.csv --targets k -o m.mtg {option}")
+        draws = table(run("sample m.mtg t.csv -n 5 --seed 0"))
+        assert (draws.filter(like="/").sum(axis=1) <= 1).all() == is_exclusive
+
+
+def test_a_model_from_python_keeps_its_levels_and_states(run):
+    features = pd.DataFrame({"k": pd.Categorical([1, 2, 3] * 6)})
+    targets = pd.DataFrame({"a": ["yes", "no", "no"] * 6, "b": [0, 1, 1] * 5 + [1, 0, 1]})
+    fitted = mt.BayesNet(nx.DiGraph([("a", "b")]), alpha=0.1).fit(features, targets)
+    mt.save(fitted, "m.mtg")
+    features.assign(a="yes").to_csv("new.csv", index_label="id")
+    p = fitted.predict_distribution(features)
+    for option, expected in [("", p), ("--given", p.condition({"a": "yes"}))]:
+        assert_allclose(
+            table(run(f"predict m.mtg new.csv --marginals {option}")), expected.marginals()
+        )
 
 
 def test_the_demo_shows_the_graph_winning(run):

@@ -36,6 +36,12 @@ def _all(*decorators: Callable[..., Any]) -> Callable[..., Any]:
 
 _reading = _all(
     click.option("--id-column", metavar="COLUMN", help="The rows' ids; recognised by default."),
+    click.option("--no-id-column", is_flag=True, help="Take no named column for ids."),
+    click.option(
+        "--blanks",
+        type=click.Choice(["absent", "unobserved"]),
+        help="What an empty target cell means.",
+    ),
     click.option("--sep", metavar="MARK", help="The mark between cells; recognised by default."),
     click.option("--decimal", metavar="MARK", help="The decimal mark; recognised by default."),
     click.option("--header/--no-header", default=None, help="Whether the first row holds names."),
@@ -53,6 +59,11 @@ _training = _all(
         "--family",
         help="poisson, negbin, gaussian, gamma, categorical or ordinal; or a=poisson,b=gamma.",
     ),
+    click.option(
+        "--exclusive/--no-exclusive",
+        default=None,
+        help="Whether each row has one path in the hierarchy; so by default for a path a cell.",
+    ),
     click.option("--alpha", type=float, help="The penalty; chosen from the data by default."),
     click.option("--l1-ratio", type=float, help="From 0 for ridge to 1 for the lasso."),
     click.option("--features", type=click.Choice(["rbf"]), help="Use kernel features."),
@@ -62,6 +73,7 @@ _training = _all(
     click.option("--tags", metavar="MARK", help="The mark between tags in one target column."),
     click.option("--paths", metavar="MARK", help="The mark between the levels of a path."),
     click.option("--text", metavar="COLUMN", multiple=True, help="Keep a column as written."),
+    click.option("--drop", metavar="COLUMN", multiple=True, help="Leave a column out."),
     _reading,
 )
 _querying = _all(
@@ -107,7 +119,9 @@ def fit(model: str | None, output: str, **options: Any) -> None:
     help="Repeat for several. Independent targets are always included.",
 )
 @click.option("--loss", "--losses", "losses", multiple=True, help="Such as hamming,f1,log.")
-@click.option("--cv", default=5, show_default=True, help="The number of folds.")
+@click.option(
+    "--cv", type=click.IntRange(2), default=5, show_default=True, help="The number of folds."
+)
 @click.option("--given", metavar="TARGETS", help="Targets that are known at prediction: a,b.")
 @click.option("--plot", type=NEW_FILE, help="Also draw the comparison in this picture file.")
 def compare(
@@ -140,8 +154,10 @@ def predict(**options: Any) -> None:
 
 @commands.command()
 @_querying
-@click.option("-n", "--size", default=1, show_default=True, help="Draws for each row.")
-@click.option("--seed", type=int, help="Makes the draws repeatable.")
+@click.option(
+    "-n", "--size", type=click.IntRange(1), default=1, show_default=True, help="Draws for each row."
+)
+@click.option("--seed", type=click.IntRange(0), help="Makes the draws repeatable.")
 def sample(**options: Any) -> None:
     """Write draws of the targets for each row of DATA as CSV."""
     from mtgraph.cli import querying

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import mtgraph as mt
-from mtgraph.cli.training import report_imputation
+from mtgraph.cli.training import numbers_of, read, report_imputation
 from mtgraph.models.base import Model
 from mtgraph.rows import dense
 from mtgraph.tables import index_of, some
@@ -21,11 +21,12 @@ class Query:
     def __init__(self, model: str, data: str, given: bool, **reading: Any) -> None:
         self.model = _load(model)
         layout = getattr(self.model, "layout_", None) or _layout_of(self.model)
-        found = mt.read(data, like=layout, **reading)
+        found = read(data, like=layout, **reading)
         self.X, self.evidence = found.X, found.Y if given else None
         if given and found.Y is None:
             raise ValueError(f"--given needs a column of {data} that is named after a target.")
-        self.offset = self.X[self.model.offset_column_] if self.model.needs_offset_ else None
+        column = self.model.offset_column_ if self.model.needs_offset_ else None
+        self.offset = None if column is None else numbers_of(self.X[column], "offset")
         report_imputation(self.X)
 
     def distribution(self) -> Any:
@@ -102,7 +103,9 @@ def _layout_of(model: Any) -> mt.io.Layout:
         raise ValueError("This model needs its own transformer's input, or an offset: use Python.")
     if columns.names is None:
         raise ValueError("This model was fitted on an array, so it knows no column names to read.")
-    text = tuple(str(columns.labels[category.column]) for category in columns.categories)
+    levels = {str(columns.labels[each.column]): each.levels for each in columns.categories}
+    levels |= dict(zip(targets, model.space_.states, strict=True))
+    text = tuple(name for name, found in levels.items() if any(isinstance(v, str) for v in found))
     return mt.io.Layout(tuple(map(str, columns.names)), targets, text=text)
 
 

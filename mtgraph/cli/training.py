@@ -8,12 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import networkx as nx
 import pandas as pd
 
 import mtgraph as mt
-from mtgraph.io.data import find_columns
+from mtgraph.io.data import find_columns, folded
+from mtgraph.io.files import format_suffix
+from mtgraph.tables import some
 
-SETTINGS = ("family", "alpha", "l1_ratio", "features")
+SETTINGS = ("family", "alpha", "l1_ratio", "features", "exclusive")
 
 
 class Training:
@@ -26,16 +29,37 @@ class Training:
             pairs = (item.rpartition("=") for item in _listed(settings["family"]))
             self.settings["family"] = {name.strip(): kind.strip() for name, _, kind in pairs}
         roles = {name: options.pop(name) for name in ("weights", "groups", "offset")}
-        found = mt.read(data, _targets(targets), **options)
+        found = read(data, _targets(targets), **options)
         if found.Y is None:
             raise ValueError(f"{data} does not say which columns are targets. Give --targets.")
         self.files = [data, targets, graph]
         self.X, self.Y, self.layout = found.X, found.Y, found.layout
         self.target_names = None if isinstance(found.Y, pd.DataFrame) else found.target_names
-        self.is_hierarchy = graph is None and found.graph is not None
-        is_file = graph not in (None, "tree", "auto")
-        self.graph = mt.io.read_graph(str(graph)) if is_file else graph or found.graph
+        self.graph, self.is_hierarchy = graph or found.graph, not graph and found.graph is not None
+        self.has_one_path = bool(self.is_hierarchy and self.layout.paths and not self.layout.tags)
+        self.has_graph_option = bool(graph)
+        self.strangers: list[str] = []  # the nodes of a graph file that are not targets
+        if graph and graph not in ("tree", "auto"):
+            self._read_graph(graph, found.target_names, options["encoding"])
         self.by_row = {role: self._take_column(name) for role, name in roles.items()}
+        for role in ("weights", "offset"):
+            if (column := self.by_row[role]) is not None:
+                numbers_of(column, role)
+
+    def _read_graph(self, path: str, targets: Any, encoding: str | None) -> None:
+        if not os.path.isfile(path):
+            raise ValueError(f"There is no file {path}. --graph takes a file, tree or auto.")
+        graph = mt.io.read_graph(path, encoding=encoding)
+        named = {str(target): target for target in targets}
+        alike = {_squeezed(name): name for name in named}
+        self.strangers = [node for node in graph if node not in named]
+        for node in self.strangers:
+            if target := alike.get(_squeezed(node)):
+                raise ValueError(
+                    f"{path} has {node!r}, but the target is {target!r}. Spell them alike."
+                )
+        self.graph = nx.relabel_nodes(graph, named)
+        self.is_hierarchy = format_suffix(Path(path)) == ".obo" or "exclusive" in self.settings
 
     def _take_column(self, wanted: str | None) -> pd.Series | None:
         if wanted is None:
@@ -55,12 +79,20 @@ class Training:
         model_class = getattr(mt, name)
         takes = inspect.signature(model_class).parameters
         settings = dict(self.settings)
-        if self.graph is not None and ("graph" in takes or not self.is_hierarchy):
+        if self.graph is not None and ("graph" in takes or self.has_graph_option):
             settings["graph"] = self.graph
         elif name == "Hierarchy":
             raise ValueError("A hierarchy needs --graph, or targets that are paths.")
         elif name in ("BayesNet", "CRF", "GaussianCRF"):
             settings["graph"] = "auto"
+        if name == "Hierarchy":
+            settings.setdefault("exclusive", self.has_one_path)
+        elif self.strangers and "graph" in takes:
+            raise ValueError(
+                f"The graph has {some(self.strangers)}, which the targets lack. Correct the names, "
+                "put the header source,target above the edges, or add --model hierarchy for a "
+                "taxonomy."
+            )
         if settings.get("family") == getattr(model_class, "family", None):
             settings.pop("family", None)
         if strict and (unused := [setting for setting in settings if setting not in takes]):
@@ -91,6 +123,8 @@ class Training:
         facts = [f"{rows:,} rows", f"{features:,} features", f"{self.Y.shape[1]:,} targets"]
         if self.layout.id_column is not None:
             facts.append(f"ids in {self.layout.id_column or 'the first column'}")
+        if ignored := [name for name in dict.fromkeys(self.layout.ignored) if name]:
+            facts.append(f"without {some(ignored)}")
         if gaps := count_gaps(self.Y):
             facts.append(f"{gaps:,} target cells not observed")
         print(f"Read {', '.join(facts)}.", file=sys.stderr)
@@ -127,7 +161,7 @@ def compare(
     classes = classes or {
         "hierarchy" if training.is_hierarchy else "bayes-net": training.default_model()
     }
-    models = {
+    models: dict[Any, Any] = {
         label: training.model(name, strict=len(classes) == 1) for label, name in classes.items()
     }
     training.report()
@@ -148,6 +182,19 @@ def compare(
         mt.plot.comparison(table).savefig(plot)
 
 
+def read(path: str, targets: Any = None, *, no_id_column: bool, **options: Any) -> mt.io.Data:
+    if no_id_column:
+        options["id_column"] = False
+    return mt.read(path, targets, **options)
+
+
+def numbers_of(column: pd.Series, option: str) -> pd.Series:
+    """`column`, once it is known to have a number in every row."""
+    if column.dtype.kind not in "biuf" or column.isna().any():
+        raise ValueError(f"Column {column.name!r} needs a number in every row, as the --{option}.")
+    return column
+
+
 def count_gaps(table: Any) -> int:
     return int(pd.isna(table.to_numpy() if isinstance(table, pd.DataFrame) else table.data).sum())
 
@@ -155,6 +202,10 @@ def count_gaps(table: Any) -> int:
 def report_imputation(X: Any) -> None:
     if gaps := count_gaps(X):
         print(f"Missing feature cells: {gaps:,}, imputed from the training rows.", file=sys.stderr)
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[\s_]", "", folded(name))
 
 
 def _listed(text: str) -> list[str]:

@@ -18,21 +18,23 @@ from mtgraph.io.data import Data, Layout, Targets, find_columns, match_names, pi
 from mtgraph.io.files import check_shape
 from mtgraph.io.grid import names_rows
 from mtgraph.io.labels import closed_upwards
-from mtgraph.io.tables import id_index
+from mtgraph.io.tables import Options, id_index
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _MEKA_COUNT = re.compile(r"(?:^|[\s:])-C\s+(-?\d{1,9})\b")
 
 
 def read_arff(
-    text: str, targets: Targets | nx.DiGraph, id_column: Any, like: Layout | None
+    text: str, targets: Targets | nx.DiGraph, options: Options, like: Layout | None
 ) -> Data:
     """`targets` may be Mulan's labels, as a graph. None looks for Clus's or MEKA's marks."""
     arff = parse_arff(text)
     place = {attribute.name: j for j, attribute in enumerate(arff.attributes)}
-    id_name = _find_id(arff, id_column)
+    id_name = _find_id(arff, options.id_column)
+    dropped = tuple(match_names(options.drop, list(place)).values())
     chosen = _find_targets(arff, [name for name in place if name != id_name], targets, like)
-    taken = {id_name, *chosen}
+    chosen = without(chosen, dropped)
+    taken = {id_name, *chosen, *dropped}
     X, feature_names = _features(arff, [j for name, j in place.items() if name not in taken])
     graph = targets if isinstance(targets, nx.DiGraph) and targets.number_of_edges() else None
     graph, Y = _targets(arff, [place[name] for name in chosen], graph)
@@ -43,9 +45,10 @@ def read_arff(
             frame.index = id_index(pa.array(ids.astype("str")).cast(TEXT), id_name)
     words = [each.name for each in arff.attributes if _holds_text(each)]
     target_names = Y.columns if isinstance(Y, pd.DataFrame) else chosen
-    return Data(
-        X, Y, graph, Layout(tuple(feature_names), tuple(target_names), tuple(words), id_name)
+    layout = Layout(
+        tuple(feature_names), tuple(target_names), tuple(words), id_name, ignored=dropped
     )
+    return Data(X, Y, graph, layout)
 
 
 def _holds_text(attribute: Attribute) -> bool:

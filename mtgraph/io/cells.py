@@ -19,7 +19,8 @@ MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NU
 _MISSING = pa.array(MISSING, TEXT)
 _NULL = pa.scalar(None, TEXT)
 _TRUTH_WORDS = {"true": 1, "false": 0, "yes": 1, "no": 0, "1": 1, "0": 0}
-_TRUTH_LETTERS = [{"t": 1, "f": 0}, {"y": 1, "n": 0}]
+_TRUTH_LETTERS = [{"t": 1, "f": 0, "true": 1, "false": 0}, {"y": 1, "n": 0, "yes": 1, "no": 0}]
+_MISSING_WORDS = {folded(word) for word in MISSING}
 _MOST_LEVELS = 100  # a column with more is prose, in which spelling may vary
 
 
@@ -85,13 +86,14 @@ def parse_numbers(cells: pa.Array, kind: pa.DataType, lines: np.ndarray, what: s
     raise ValueError(f"line {lines[first]}: {quoted(cells[first].as_py())} is not {what}.")
 
 
-def truth_values(levels: Iterable[str], is_numeric: bool = False) -> list[int] | None:
+def truth_values(levels: Iterable[str], is_binary: bool = False) -> list[int] | None:
     """0 or 1 for each level, if they are all ways to write no and yes."""
     words = [folded(level) for level in levels]
-    # A lone "F" or "N" is as likely to be a sex or a direction.
-    letters = [pair for pair in _TRUTH_LETTERS if is_numeric or pair.keys() <= set(words)]
-    for meaning in [_TRUTH_WORDS, *letters]:
-        if meaning.keys() >= set(words):
+    for letters in [{}, *_TRUTH_LETTERS]:
+        meaning = _TRUTH_WORDS | letters
+        # A lone "F" or "N" is as likely to be a sex or a direction.
+        is_sure = is_binary or not letters or {0, 1} <= {letters.get(word) for word in words}
+        if is_sure and meaning.keys() >= set(words):
             return [meaning[word] for word in words]
     return None
 
@@ -116,15 +118,31 @@ def refuse_respellings(cells: pa.Array, lines: np.ndarray, column: str) -> None:
 
 
 def convert(
-    columns: dict[str, pa.Array], lines: np.ndarray, decimal: str | None, numeric: Collection[str]
-) -> dict[str, Any]:
-    """Each column of text as numbers, 0 and 1, or text; those in `numeric` may not be text.
+    columns: dict[str, pa.Array],
+    lines: np.ndarray,
+    *,
+    decimal: str | None,
+    usual_decimal: str | None,
+    numeric: Collection[str],
+    targets: Collection[str],
+) -> tuple[dict[str, Any], str | None]:
+    """Each column of text as numbers, 0 and 1, or text; and the decimal mark, if it is known.
 
-    Without `decimal`, the columns that can be read in one way only settle it for the others.
+    Columns in `numeric` may not be text. Without `decimal`, the columns that can be read in one
+    way only settle it for the others, and `usual_decimal` does unless they contradict it.
     """
     parsed = [_Column(name, cells, lines, name in numeric) for name, cells in columns.items()]
     marks = {decimal} if decimal else {column.decimal for column in parsed} - {None}
-    return {column.name: column.values(marks, decimal) for column in parsed}
+    if usual_decimal and marks <= {usual_decimal}:
+        decimal, marks = usual_decimal, {usual_decimal}
+    paired = {word for column in parsed if truth_values(column.words) for word in column.words}
+    values = {
+        column.name: column.numbers(marks, decimal)
+        if column.readings
+        else column.truths_or_text(column.name in targets or paired >= set(column.words))
+        for column in parsed
+    }
+    return values, marks.pop() if len(marks) == 1 else None
 
 
 class _Column:
@@ -138,6 +156,9 @@ class _Column:
             plain = cast(self.cells, pa.float64())
         self.readings = self._readings(plain)
         self.decimal = next(iter(self.readings)) if len(self.readings) == 1 else None
+        levels = self.cells[:0] if self.readings else self.cells.drop_null().unique()
+        self.levels = levels.to_pylist() if len(levels) <= _MOST_LEVELS else []
+        self.words = [word for word in map(folded, self.levels) if word not in _MISSING_WORDS]
 
     def _readings(self, plain: np.ndarray | None) -> dict[str, np.ndarray]:
         if plain is not None:
@@ -157,9 +178,7 @@ class _Column:
             return self.cells
         return pc.replace_substring(pc.utf8_normalize(self.cells, "NFKC"), "−", "-")
 
-    def values(self, marks: set[Any], decimal: str | None) -> Any:
-        if not self.readings:
-            return self._words()
+    def numbers(self, marks: set[Any], decimal: str | None) -> Any:
         if decimal and decimal not in self.readings:
             row = self._first_unlike(_NUMBER[decimal])
             raise self._error(row, f"is not a number with decimal={decimal!r}.")
@@ -181,13 +200,14 @@ class _Column:
             return "," if has_comma else "."
         raise self._error(row, "may have decimals or thousands. Pass decimal='.' or decimal=','.")
 
-    def _words(self) -> Any:
-        coded = self.cells.dictionary_encode()
-        levels = coded.dictionary.to_pylist() if len(coded.dictionary) <= _MOST_LEVELS else []
-        if levels and (truth := truth_values(levels, self.is_numeric)):
-            return pa.array(truth).take(coded.indices).to_numpy(zero_copy_only=False)
+    def truths_or_text(self, is_binary: bool) -> Any:
+        if truth := truth_values(self.words, is_binary or self.is_numeric):
+            meaning = dict(zip(self.words, truth, strict=True))
+            codes = pc.index_in(self.cells, pa.array(self.levels, TEXT))
+            by_level = pa.array([meaning.get(folded(level)) for level in self.levels])
+            return by_level.take(codes).to_numpy(zero_copy_only=False)
         self._refuse_spoiled_numbers()
-        if levels:
+        if self.levels:
             refuse_respellings(self.cells, self.lines, self.name)
         return as_text(self.cells)
 
@@ -196,11 +216,13 @@ class _Column:
         n_filled = len(cells) - cells.null_count
         if self.is_numeric or 2 * matching(cells, _DRESSED_NUMBER).sum() >= n_filled:
             mark = max(_NUMBER, key=lambda mark: matching(cells, _NUMBER[mark]).sum())
-            raise self._error(
-                self._first_unlike(_NUMBER[mark]),
-                "is not a number like the rest. Correct or empty the cell, or pass "
-                f"text=[{self.name!r}] if the column holds categories.",
+            problem = (
+                "is not a number, as this column was in training. Correct or empty the cell."
+                if self.is_numeric
+                else "is not a number like the rest. Correct or empty the cell, or pass "
+                f"text=[{self.name!r}] if the column holds categories."
             )
+            raise self._error(self._first_unlike(_NUMBER[mark]), problem)
 
     def _first_unlike(self, pattern: str) -> int:
         return int(

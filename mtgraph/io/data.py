@@ -34,6 +34,10 @@ class Layout:
         The one column that lists each row's labels, and the marks between labels and levels.
     numbered : tuple of int
         For files that number their columns: first feature, feature count and label count.
+    ignored : tuple of str
+        The columns that were set aside: further ids, and those in `drop`.
+    sep, decimal : str or None
+        The marks between cells and before decimals, for new rows that leave them in doubt.
     """
 
     features: tuple[str, ...] = ()
@@ -45,6 +49,9 @@ class Layout:
     tags: str | None = None
     paths: str | None = None
     numbered: tuple[int, ...] = ()
+    ignored: tuple[str, ...] = ()
+    sep: str | None = None
+    decimal: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -23,11 +24,20 @@ _BATCH_ROWS = 2**14
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?=\n)')
 
 
-def read_delimited(text: str, separator: str | None, header: bool | None, spaces: bool) -> Table:
-    """The table in `text`. With `spaces`, they separate the values if nothing else does."""
+def read_delimited(
+    text: str, separator: str | None, header: bool | None, spaces: bool, usual: str | None = None
+) -> Table:
+    """The table in `text`. With `spaces`, they separate the values if nothing else does.
+
+    The `usual` separator is tried along with the common ones.
+    """
     if stated := _SEPARATOR_LINE.match(text):
         separator, text = separator or stated[1], text[stated.end() :]
-    separator = separator or _find_separator(text, spaces)
+    separator = separator or _find_separator(text, spaces or usual == " ", (usual or "").strip())
+    return replace(_split_table(text, separator, header), separator=separator)
+
+
+def _split_table(text: str, separator: str, header: bool | None) -> Table:
     if (columns := _split_columns(text, separator)) and (table := regular_table(columns, header)):
         return table
     rows, lines = split_rows(text, separator)
@@ -121,7 +131,7 @@ def _each(lines: pa.Array) -> Iterator[str]:
         yield from (line + "\n" for line in lines.slice(start, _BATCH_ROWS).to_pylist())
 
 
-def _find_separator(text: str, spaces: bool) -> str:
+def _find_separator(text: str, spaces: bool, also: str = "") -> str:
     """The separator that splits the most of the first lines into the same number of cells."""
     unquoted = re.sub(r'"[^"]*"', "q", text[: 2**18])
     sample = [line for line in unquoted.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
@@ -130,7 +140,7 @@ def _find_separator(text: str, spaces: bool) -> str:
         counts = Counter(line.count(separator) for line in sample if separator in line)
         return max(counts.values(), default=0)
 
-    best = max(_SEPARATORS, key=evenly_split)
+    best = max(_SEPARATORS + also, key=evenly_split)
     if 2 * evenly_split(best) >= len(sample):
         return best
     if spaces and 2 * sum(" " in line.strip() for line in sample) > len(sample):

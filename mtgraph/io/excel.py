@@ -19,23 +19,28 @@ MAX_SHEET_CELLS = 50_000_000
 
 def read_excel(content: bytes, sheet: str | None, header: bool | None) -> Table:
     """The table on `sheet`, or on the only sheet that holds more than notes."""
+    return to_table(*sheet_rows(content, sheet, "Choose one with sheet=."), header)
+
+
+def sheet_rows(content: bytes, sheet: str | None, advice: str) -> tuple[pa.Array, np.ndarray]:
+    """Each row's cells as text, and its number. `advice` is for a choice of sheets."""
     try:
         _check_size(content)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        found = _sheet(book, _choose_sheet(book, sheet))
+        found = _sheet(book, _choose_sheet(book, sheet, advice))
         values = found.to_python()
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ValueError(f"it is not a readable Excel workbook ({error}).") from None
     rows = pa.array([[cell_text(value) for value in row] for row in values], ROWS)
     first_line = found.start[0] + 1 if found.start else 1
-    return to_table(rows, first_line + np.arange(len(rows)), header)
+    return rows, first_line + np.arange(len(rows))
 
 
 def _sheet(book: CalamineWorkbook, name: str) -> CalamineSheet:
     return book.get_sheet_by_name(name, load_merged_cells=False)
 
 
-def _choose_sheet(book: CalamineWorkbook, sheet: str | None) -> str:
+def _choose_sheet(book: CalamineWorkbook, sheet: str | None, advice: str) -> str:
     names = book.sheet_names
     if sheet in names:
         return sheet
@@ -47,7 +52,7 @@ def _choose_sheet(book: CalamineWorkbook, sheet: str | None) -> str:
     used = [name for name, found in sheets.items() if found.height]
     tables = [name for name in used if min(sheets[name].height, sheets[name].width) > 1] or used
     if len(tables) > 1:
-        raise ValueError(f"it has tables on the sheets {some(tables)}. Choose one with sheet=.")
+        raise ValueError(f"it has tables on the sheets {some(tables)}. {advice}")
     return (tables or names)[0]
 
 

@@ -19,6 +19,8 @@ MAX_ROWS = 50_000_000
 MAX_COLUMNS = 200_000
 MAX_CELLS = 500_000_000
 MAX_DEPTH = 200  # of XML elements, and of a label's path
+EXCEL = (".xlsx", ".xlsm", ".xls")
+PARQUET = (".parquet", ".pq")
 _SMALL_BYTES = 2**26
 _UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open}
 

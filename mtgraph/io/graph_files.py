@@ -5,10 +5,20 @@ import re
 from pathlib import Path
 
 import networkx as nx
+import numpy as np
+import pyarrow as pa
 
 from mtgraph.io.data import folded
 from mtgraph.io.delimited import split_rows
-from mtgraph.io.files import FilePath, errors_naming, format_suffix, read_bytes, read_text
+from mtgraph.io.files import (
+    EXCEL,
+    PARQUET,
+    FilePath,
+    errors_naming,
+    format_suffix,
+    read_bytes,
+    read_text,
+)
 from mtgraph.io.safe_xml import parse_xml
 from mtgraph.tables import some
 
@@ -25,7 +35,7 @@ def read_graph(path: FilePath, *, encoding: str | None = None) -> nx.Graph:
 
         - ``.graphml``: directed or not, as the file says;
         - ``.obo``: an ontology's ``is_a`` edges, parent -> child, without obsolete terms;
-        - anything else: one directed edge a line, under the header ``source,target``,
+        - Excel or text: one directed edge a line, under the header ``source,target``,
           ``parent,child`` or ``from,to``, or in two columns with no header.
     encoding : str, optional
         For text that is not UTF-8.
@@ -39,14 +49,22 @@ def read_graph(path: FilePath, *, encoding: str | None = None) -> nx.Graph:
     """
     path = Path(path).expanduser()
     with errors_naming(path):
-        if format_suffix(path) in (".graphml", ".xml"):
+        suffix = format_suffix(path)
+        if suffix in (".graphml", ".xml"):
             return _read_graphml(read_bytes(path))
+        if suffix in PARQUET:
+            raise ValueError("an edge list is text or an Excel sheet. Save it as CSV.")
+        if suffix in EXCEL:
+            from mtgraph.io.excel import sheet_rows
+
+            return _read_edges(*sheet_rows(read_bytes(path), None, "Keep just the edges in it."))
         text = read_text(path, encoding)
-        return _read_obo(text) if format_suffix(path) == ".obo" else _read_edges(text)
+        if suffix == ".obo":
+            return _read_obo(text)
+        return _read_edges(*split_rows(re.sub(r"(?m)^#( .*)?$", "", text)))
 
 
-def _read_edges(text: str) -> nx.DiGraph:
-    split, lines = split_rows(re.sub(r"(?m)^#( .*)?$", "", text))
+def _read_edges(split: pa.Array, lines: np.ndarray) -> nx.DiGraph:
     stripped = ([cell.strip() for cell in row] for row in split.to_pylist())
     rows = {line: row for line, row in zip(lines.tolist(), stripped, strict=True) if any(row)}
     if not rows:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,14 +12,17 @@ import pyarrow.compute as pc
 from mtgraph.io.cells import MISSING, TEXT, flags, is_number, truth_values
 from mtgraph.io.data import folded, repeated
 from mtgraph.io.files import check_shape
+from mtgraph.io.footers import refuse_footer
 from mtgraph.tables import some
 
 ROWS = pa.large_list(TEXT)
 _SAMPLE_ROWS = 100
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?id)|.*[a-z](ID|Id)")
 _ROW_NOUNS = {"site", "sample", "plot", "station", "subject", "patient", "name", "row", "index"}
-_TOTALS = {"total", "totals", "grand total", "sum"}
-_MEANS = {"mean", "average"}
+# Names that mean an id at the left edge only: "Plot No", "SiteCode", "#".
+_SERIAL_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(no|nr|num|number|code|key|record)\.?)|.*(#|[a-z](No|Nr|Code))"
+)
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,14 @@ class Table:
     has_header: bool = True
     row_names: tuple[str, ...] = ("",)  # columns that the file itself marks as ids
     is_typed: bool = False  # the file states its types, so its text is text
+    separator: str | None = None
+    blank_lines: tuple[int, ...] = ()  # of the blank rows that were skipped within the table
 
 
-def names_rows(name: str) -> bool:
+def names_rows(name: str, is_first: bool = False) -> bool:
     """Whether a column's name suggests that it identifies the rows."""
+    if is_first and _SERIAL_NAME.fullmatch(name):
+        return True
     return bool(_ID_NAME.fullmatch(name)) or folded(name) in _ROW_NOUNS
 
 
@@ -56,7 +63,9 @@ def to_table(
         raise grid.width_error(0, len(first))
     width = _extent(first) if header else grid.width
     columns = grid.columns(top + header, width)
-    return _table(first[:width] if header else None, columns, grid.lines[top:])
+    table = _table(first[:width] if header else None, columns, grid.lines[top:])
+    within = lines[(lines > grid.lines[top]) & (lines < grid.lines[-1])]
+    return replace(table, blank_lines=tuple(within[~np.isin(within, grid.lines)].tolist()))
 
 
 def regular_table(columns: list[pa.Array], header: bool | None) -> Table | None:
@@ -84,7 +93,8 @@ def _table(header: list[str] | None, columns: list[pa.Array], lines: np.ndarray)
     """`lines` begin with that of the header, if there is one."""
     names = header or [f"x{j}" for j in range(len(columns))]
     table = Table(_named(names, columns, lines[0]), lines[bool(header) :], bool(header))
-    _refuse_summary_row(table)
+    first = next(iter(table.columns))
+    refuse_footer(list(table.columns.values()), table.lines, not first or names_rows(first, True))
     return table
 
 
@@ -205,13 +215,3 @@ def _named(names: list[str], columns: list[pa.Array], line: int) -> dict[str, pa
     return {
         "" if names[j] == "Unnamed: 0" and "" not in names else names[j]: columns[j] for j in kept
     }
-
-
-def _refuse_summary_row(table: Table) -> None:
-    cells = next(iter(table.columns.values()))
-    last = cells[-1].as_py()
-    word = folded(last).rstrip(":")
-    # "average" may be a grade, unless it closes a list of names.
-    is_summary = word in _TOTALS or (word in _MEANS and len(cells.unique()) == len(cells) > 5)
-    if is_summary and 0 < pc.index(cells, last).as_py() == len(cells) - 1:
-        raise ValueError(f"line {table.lines[-1]} ({last!r}) sums up the other rows. Remove it.")

@@ -14,7 +14,7 @@ from mtgraph.io.cells import TEXT, flags, without_missing
 from mtgraph.io.files import MAX_DEPTH, check_limit, check_shape
 
 _TAG_MARKS = "|;,"
-_PATH_MARKS = "/>"
+_PATH_MARKS = ">/"  # in this order, for "Home > TV/Audio"
 
 
 def find_marks(cells: pa.Array, tags: str | None, paths: str | None) -> tuple[str | None, ...]:
@@ -23,18 +23,28 @@ def find_marks(cells: pa.Array, tags: str | None, paths: str | None) -> tuple[st
     if any(cell.startswith("[") and cell.endswith("]") for cell in distinct):
         return tags or ",", paths
     if tags is None and paths is None:
-        tags = _mark_between_shared_parts(distinct, _TAG_MARKS)
+        tags = _tag_mark(distinct)
         parts = {part.strip() for cell in distinct for part in cell.split(tags or "\n")}
-        return tags, _mark_between_shared_parts(list(parts), _PATH_MARKS)
+        return tags, _path_mark(parts)
     present = [mark for mark in "|;" if mark != paths and any(mark in cell for cell in distinct)]
     return tags or next(iter(present), None), paths
 
 
-def _mark_between_shared_parts(distinct: list[str], marks: str) -> str | None:
+def _tag_mark(distinct: list[str]) -> str | None:
     """Tags recur in other company; the halves of a plain value such as "sand, fine" do not."""
-    for mark in marks:
+    for mark in _TAG_MARKS:
         parts = Counter(part for cell in distinct for part in {p.strip() for p in cell.split(mark)})
         if any(mark in cell for cell in distinct) and (mark == "|" or max(parts.values()) > 1):
+            return mark
+    return None
+
+
+def _path_mark(distinct: set[str]) -> str | None:
+    """Paths share their first steps; "km/h" and "m/h" do not."""
+    for mark in _PATH_MARKS:
+        paths = [[step.strip() for step in cell.split(mark) if step.strip()] for cell in distinct]
+        roots = Counter(path[0] for path in paths if path)
+        if any(len(path) > 1 and roots[path[0]] > 1 for path in paths):
             return mark
     return None
 

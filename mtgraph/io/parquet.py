@@ -38,7 +38,9 @@ def _check_size(metadata: pq.FileMetaData, n_bytes: int) -> None:
 
 
 def _plain(column: pa.ChunkedArray) -> pa.Array:
-    if pa.types.is_string(column.type) or pa.types.is_string_view(column.type):
+    if pa.types.is_temporal(column.type):  # as pandas would write it in a CSV file
+        column = pa.chunked_array([column.to_pandas().astype("str").to_numpy(na_value=None)], TEXT)
+    elif pa.types.is_string(column.type) or pa.types.is_string_view(column.type):
         column = column.cast(TEXT)
     elif pa.types.is_boolean(column.type):
         column = column.cast(pa.int64())

@@ -1,6 +1,7 @@
 """`read`: choose the format's reader, and bring in targets from a second file."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -11,19 +12,25 @@ import pandas as pd
 
 from mtgraph.io import mulan
 from mtgraph.io.arff import read_arff
-from mtgraph.io.data import Data, Layout, Targets, find_columns, match_names
+from mtgraph.io.data import Data, Layout, Targets, find_columns, match_names, without
 from mtgraph.io.delimited import read_delimited
-from mtgraph.io.files import FilePath, errors_naming, format_suffix, read_bytes, read_text
-from mtgraph.io.grid import Table
+from mtgraph.io.files import (
+    EXCEL,
+    PARQUET,
+    FilePath,
+    errors_naming,
+    format_suffix,
+    read_bytes,
+    read_text,
+)
+from mtgraph.io.grid import Table, names_rows
 from mtgraph.io.libsvm import looks_like_libsvm, read_libsvm
-from mtgraph.io.tables import Options, targets_to_data, to_data, to_data_like
+from mtgraph.io.tables import Options, is_key, targets_to_data, to_data, to_data_like
 from mtgraph.tables import some
 
-_EXCEL = (".xlsx", ".xlsm", ".xls")
-_PARQUET = (".parquet", ".pq")
 _DELIMITED = (".csv", ".tsv", ".tab")
 _LIBSVM = (".svm", ".libsvm", ".svmlight")
-_TABLES = (*_EXCEL, *_PARQUET, *_DELIMITED)
+_TABLES = (*EXCEL, *PARQUET, *_DELIMITED)
 
 
 def read(
@@ -35,6 +42,8 @@ def read(
     tags: str | Literal[False] | None = None,
     paths: str | None = None,
     text: Sequence[str] = (),
+    drop: Sequence[str] = (),
+    blanks: Literal["absent", "unobserved"] | None = None,
     header: bool | None = None,
     sep: str | None = None,
     decimal: str | None = None,
@@ -60,6 +69,11 @@ def read(
         default they are recognised; ``tags=False`` keeps each cell whole.
     text : list of str
         Columns to keep exactly as they are written.
+    drop : list of str
+        Columns to leave out.
+    blanks : "absent" or "unobserved", optional
+        What an empty target cell means. By default it is not observed, but a sheet of ticks and
+        empty cells is an error.
     header : bool, optional
         Whether the first row holds names. Without one, they are x0, x1, ... and y0, y1, ...
     sep, decimal : str, optional
@@ -87,8 +101,10 @@ def read(
     >>> data.X["depth"].to_dict(), data.Y["oak"].to_dict()
     ({'A1': 0.5, 'A2': 1.25}, {'A1': 1, 'A2': 0})
     """
-    text = [text] if isinstance(text, str) else text
-    options = Options(id_column, tags, paths, text, header, sep, decimal, sheet, encoding)
+    text, drop = ([names] if isinstance(names, str) else names for names in (text, drop))
+    options = Options(
+        id_column, tags, paths, text, header, sep, decimal, sheet, encoding, drop, blanks
+    )
     _check_arguments(options, targets, like)
     path = Path(path).expanduser()
     second = _second_file(targets)
@@ -100,7 +116,10 @@ def read(
     else:
         data = _read_pair(path, second, options, like)
     with errors_naming(path):
-        return data if like is None else _conformed(data, like)
+        if like is not None:
+            return _conformed(data, like)
+        find_columns(drop, [*data.layout.ignored, *data.layout.features])
+        return data
 
 
 def _check_arguments(options: Options, targets: Any, like: Layout | None) -> None:
@@ -110,6 +129,8 @@ def _check_arguments(options: Options, targets: Any, like: Layout | None) -> Non
         raise ValueError(f"sep must be one character, such as ';', not {options.sep!r}.")
     if options.header is not None and not isinstance(options.header, bool):
         raise ValueError(f"header must be True or False, not {options.header!r}.")
+    if options.blanks not in (None, "absent", "unobserved"):
+        raise ValueError(f"blanks must be 'absent' or 'unobserved', not {options.blanks!r}.")
     if like is not None and targets is not None and _second_file(targets) is None:
         raise ValueError("like= already says which columns are targets. Leave targets= out.")
 
@@ -129,7 +150,7 @@ def _read_file(path: Path, targets: Any, options: Options, like: Layout | None) 
         targets = mulan.read_labels(beside)
     with errors_naming(path):
         if suffix == ".arff":
-            return read_arff(read_text(path, options.encoding), targets, options.id_column, like)
+            return read_arff(read_text(path, options.encoding), targets, options, like)
         text = None if suffix in _TABLES else read_text(path, options.encoding)
         if text is not None and (suffix in _LIBSVM or looks_like_libsvm(text)):
             if targets:
@@ -139,36 +160,64 @@ def _read_file(path: Path, targets: Any, options: Options, like: Layout | None) 
             return to_data(_read_table(path, text, options), targets, options)
         if options.header is None:
             options = replace(options, header=not like.unnamed)
-        return to_data_like(_read_table(path, text, options), like, options)
+        return to_data_like(_read_table(path, text, options, like.sep), like, options)
 
 
-def _read_table(path: Path, text: str | None, options: Options) -> Table:
+def _read_table(
+    path: Path, text: str | None, options: Options, usual_sep: str | None = None
+) -> Table:
     suffix = format_suffix(path)
-    if suffix in _EXCEL:
-        from mtgraph.io.excel import read_excel
-
-        return read_excel(read_bytes(path), options.sheet, options.header)
-    if suffix in _PARQUET:
+    if suffix in PARQUET:
         from mtgraph.io.parquet import read_parquet
 
         return read_parquet(read_bytes(path))
-    text = read_text(path, options.encoding) if text is None else text
-    return read_delimited(text, options.sep, options.header, spaces=suffix not in _DELIMITED)
+    if suffix in EXCEL:
+        from mtgraph.io.excel import read_excel
+
+        table = read_excel(read_bytes(path), options.sheet, options.header)
+    else:
+        text = read_text(path, options.encoding) if text is None else text
+        spaces = suffix not in _DELIMITED
+        table = read_delimited(text, options.sep, options.header, spaces, usual_sep)
+    if table.blank_lines:
+        warnings.warn(
+            f"{path}: blank rows are skipped: {len(table.blank_lines):,}, from line "
+            f"{table.blank_lines[0]} on. Write NA in one that is a row of missing values.",
+            stacklevel=2,
+        )
+    return table
 
 
 def _read_pair(path: Path, second: Path, options: Options, like: Layout | None) -> Data:
-    """A column that is the id in one file is the id in the other, even if it has repeats there."""
     features = _read_file(path, 0, options, like)
     with errors_naming(second):
         table = _read_table(second, None, options)
-        name = features.layout.id_column
-        id_column: Any = False if options.id_column is False else None
-        if name and match_names([name], list(table.columns)):
-            id_column = name
-        targets = targets_to_data(table, replace(options, id_column=id_column))
-    if (name := targets.layout.id_column) and match_names([name], features.layout.features):
-        features = _read_file(path, 0, replace(options, id_column=name), like)
+        key = _shared_key(features.layout, table, options)
+        targets = targets_to_data(table, replace(options, id_column=key))
+    if key and key != features.layout.id_column:
+        features = _read_file(path, 0, replace(options, id_column=key), like)
+    if table.has_header and (both := match_names(features.layout.features, targets.layout.targets)):
+        raise ValueError(
+            f"{path} and {second} both have the column {some(both)}. Name it in id_column= if it "
+            "identifies the rows, leave it out with drop=, or remove it from one file."
+        )
     return _joined(features, targets, path, second)
+
+
+def _shared_key(layout: Layout, table: Table, options: Options) -> Any:
+    """The column to join by, if both files have one. Row numbers are the last resort."""
+    if options.id_column is False:
+        return False
+    if not table.has_header or layout.unnamed:
+        return None
+    names, own = list(table.columns), layout.id_column
+    ids = list(match_names([own], names)) if own else []
+    if ids and (options.id_column or names_rows(ids[0])):
+        return ids[0]
+    dropped = match_names(options.drop, layout.ignored).values()
+    shared = match_names(without([*layout.ignored, *layout.features], ["", *dropped]), names)
+    keys = [name for name, its in shared.items() if names_rows(name) or is_key(table.columns[its])]
+    return next(iter([*keys, *ids]), None) if options.id_column is None else None
 
 
 def _joined(features: Data, targets: Data, path: Path, second: Path) -> Data:
@@ -191,7 +240,10 @@ def _joined(features: Data, targets: Data, path: Path, second: Path) -> Data:
         X.index = Y.index = X.index if has_ids[0] else Y.index
     listed = {name: getattr(targets.layout, name) for name in ("label_column", "tags", "paths")}
     text = features.layout.text + targets.layout.text
-    layout = replace(features.layout, targets=targets.layout.targets, text=text, **listed)
+    ignored = features.layout.ignored + targets.layout.ignored
+    layout = replace(
+        features.layout, targets=targets.layout.targets, text=text, ignored=ignored, **listed
+    )
     return Data(X, Y, targets.graph, layout)
 
 
@@ -232,6 +284,11 @@ def _with_targets(data: Data, targets: Sequence[str]) -> pd.DataFrame:
         Y = pd.DataFrame(Y.toarray(), columns=data.layout.targets)
     if not data.layout.label_column:
         return Y.reindex(columns=targets)
+    known = {name: match_names([name], targets).get(name) for name in without(Y.columns, targets)}
+    if unseen := [name for name, target in known.items() if target is None]:
+        warnings.warn(f"Labels that training never saw are left out: {some(unseen)}.", stacklevel=2)
     # A row that lists its labels says that the others are off.
     complete = Y.reindex(columns=targets, fill_value=0)
+    for name in without(known, unseen):
+        complete[known[name]] = complete[known[name]].clip(lower=Y[name].to_numpy())
     return complete.mask(Y.isna().all(axis=1), axis=0)

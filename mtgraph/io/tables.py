@@ -1,15 +1,17 @@
 """From a table's columns to features, targets and ids."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import networkx as nx
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mtgraph.io import cells, labels
+from mtgraph.io import cells, labels, ticks
 from mtgraph.io.data import (
     Data,
     Layout,
@@ -38,30 +40,49 @@ class Options:
     decimal: str | None = None
     sheet: str | None = None
     encoding: str | None = None
+    drop: Sequence[str] = ()
+    blanks: str | None = None
 
 
 def to_data(table: Table, targets: Targets, options: Options) -> Data:
     """Split a table into X and Y."""
-    names = list(table.columns)
+    names = _kept(table, options)
     by_name = [] if isinstance(targets, int) else pick_targets(targets, names)
-    ids = _find_ids(table, options, without(names, by_name))
-    chosen = by_name or pick_targets(targets, without(names, ids))
-    if not table.has_header:
-        table, chosen = _rename_targets(table, chosen)
-    layout = Layout(
-        features=tuple(without(table.columns, [*ids, *chosen])),
-        targets=tuple(chosen),
-        text=tuple(match_names(options.text, list(table.columns)).values()),
-        id_column=next(iter(ids), None),
-        unnamed=() if table.has_header else tuple(table.columns),
-    )
-    return _assemble(table, _with_label_column(layout, table, options), options.decimal, ())
+    others = without(names, by_name)
+    ids = _find_ids(table, options, others, abs(targets) if isinstance(targets, int) else 0)
+    return _split(table, by_name or pick_targets(targets, without(names, ids)), ids, options)
 
 
 def targets_to_data(table: Table, options: Options) -> Data:
     """A table that holds nothing but targets and, perhaps, ids."""
-    n_ids = len(_find_ids(table, options, list(table.columns)))
-    return to_data(table, len(table.columns) - n_ids, options)
+    names = _kept(table, options)
+    ids = _find_ids(table, options, names)
+    return _split(table, without(names, ids), ids, options)
+
+
+def _kept(table: Table, options: Options) -> list[str]:
+    return without(table.columns, match_names(options.drop, list(table.columns)).values())
+
+
+def _split(table: Table, chosen: list[str], ids: list[str], options: Options) -> Data:
+    features = without(_kept(table, options), [*ids, *chosen])
+    ignored = without(table.columns, [*features, *ids[:1], *chosen])
+    if not table.has_header:
+        table, chosen = _rename_targets(table, chosen)
+    layout = Layout(
+        features=tuple(features),
+        targets=tuple(chosen),
+        text=tuple(match_names(options.text, list(table.columns)).values()),
+        id_column=next(iter(ids), None),
+        unnamed=() if table.has_header else tuple(table.columns),
+        ignored=tuple(ignored),
+        sep=table.separator,
+    )
+    layout = _with_label_column(layout, table, options)
+    if options.blanks is None and not layout.label_column:
+        flat = [name for name in chosen if not pa.types.is_nested(table.columns[name].type)]
+        ticks.refuse_ticks({name: table.columns[name] for name in flat}, table.lines)
+    return _assemble(table, layout, options, ())
 
 
 def to_data_like(table: Table, like: Layout, options: Options) -> Data:
@@ -82,11 +103,20 @@ def to_data_like(table: Table, like: Layout, options: Options) -> Data:
     layout = replace(
         like,
         targets=tuple(name for name in wanted if name in found),
+        text=(*like.text, like.label_column) if like.label_column else like.text,
         label_column=like.label_column if like.label_column in found else None,
         id_column=id_column,
+        decimal=like.decimal if _may_share_decimal(table, like) else None,
     )
-    numeric = set(found) - set(like.text)
-    return _assemble(replace(table, columns=columns), layout, options.decimal, numeric)
+    numeric = set(found) - set(layout.text)
+    return _assemble(replace(table, columns=columns), layout, options, numeric)
+
+
+def _may_share_decimal(table: Table, like: Layout) -> bool:
+    """A workbook, or a file with commas between its cells, has its own way to write numbers."""
+    if table.separator is None:
+        return False
+    return table.separator == like.sep or (like.decimal == "," and table.separator != ",")
 
 
 def _rename_targets(table: Table, chosen: list[str]) -> tuple[Table, list[str]]:
@@ -108,32 +138,64 @@ def _rename_by_position(table: Table, like: Layout) -> Table:
     )
 
 
-def _find_ids(table: Table, options: Options, candidates: list[str]) -> list[str]:
+def _find_ids(
+    table: Table, options: Options, candidates: list[str], n_targets: int = 0
+) -> list[str]:
     """Every column that identifies the rows, the most telling first."""
     row_names = [name for name in candidates if name in table.row_names]
     if options.id_column is False:
         return row_names
-    if options.id_column is not None:
-        return list(dict.fromkeys([*find_columns([options.id_column], candidates), *row_names]))
     others = without(candidates, [*row_names, *options.text])
-    return [name for name in others if _is_id(table, name)] + row_names
+    if options.id_column is not None:
+        named = [name for name in others if names_rows(name, True) and _is_id(table, name)]
+        chosen = find_columns([options.id_column], candidates)
+        return list(dict.fromkeys([*chosen, *named, *row_names]))
+    ids = [name for name in others if _is_id(table, name)] + row_names
+    first, rest = next(iter(table.columns)), without(candidates, ids)
+    if first in others and first in rest and len(rest) > n_targets + 1 and _counts(table, first):
+        warnings.warn(
+            f"The first column, {first!r}, counts the rows, so it is taken for an id. To learn "
+            "from it, pass id_column=False or name another column in id_column=.",
+            stacklevel=2,
+        )
+        ids.append(first)
+    return ids
+
+
+def _counts(table: Table, name: str) -> bool:
+    """Whether a column runs 1, 2, 3, ... or 0, 1, 2, ..."""
+    column = table.columns[name]
+    if len(column) < _FEWEST_UNNAMED_IDS or not _may_be_ids(column):
+        return False
+    values = cells.cast(column, pa.int64())
+    return values is not None and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+
+
+def _may_be_ids(column: pa.Array) -> bool:
+    return column.type == cells.TEXT or pa.types.is_integer(column.type)
+
+
+def is_key(column: pa.Array) -> bool:
+    """Whether every row has a text, or a whole number, of its own."""
+    if not _may_be_ids(column):
+        return False
+    column = column.cast(cells.TEXT)
+    if len(cells.without_missing(column).drop_null().unique()) < len(column):
+        return False
+    return not cells.is_number(column).all() or bool(cells.matching(column, r"\d+(\.0)?").all())
 
 
 def _is_id(table: Table, name: str) -> bool:
     is_first = name == next(iter(table.columns))
     if folded(name) == "id":
         return True
-    if not (is_first or names_rows(name)):
+    is_named = names_rows(name, is_first and "" not in table.columns)
+    if not (is_named or is_first) or not is_key(table.columns[name]):
         return False
-    column = table.columns[name]
-    if column.type != cells.TEXT and not pa.types.is_integer(column.type):
-        return False
-    column = column.cast(cells.TEXT)
-    if len(cells.without_missing(column).drop_null().unique()) < len(column):
-        return False
+    if is_named:
+        return True
+    column = table.columns[name].cast(cells.TEXT)
     is_number = cells.is_number(column)
-    if names_rows(name):
-        return not is_number.all() or bool(cells.matching(column, r"\d+(\.0)?").all())
     is_code = cells.matching(column, r"\pL[\pL_ .-]{0,20}\d\S*").all() and len(column) > 1
     is_name = cells.matching(column, r"\S+( \S+)?").all() and len(column) >= _FEWEST_UNNAMED_IDS
     return bool(len(table.columns) > 1 and not is_number.any() and (is_code or is_name))
@@ -164,9 +226,9 @@ def _has_words(column: pa.Array) -> bool:
     return not cells.is_number(cells.without_missing(column).drop_null()).all()
 
 
-def _assemble(table: Table, layout: Layout, decimal: str | None, numeric: Any) -> Data:
+def _assemble(table: Table, layout: Layout, options: Options, numeric: Any) -> Data:
     plain_targets = () if layout.label_column else layout.targets
-    values = _values(table, [*layout.features, *plain_targets], layout.text, decimal, numeric)
+    values, decimal = _values(table, layout, plain_targets, options, numeric)
     index = pd.RangeIndex(len(table.lines))
     if layout.id_column is not None:
         index = id_index(table.columns[layout.id_column], layout.id_column)
@@ -180,24 +242,44 @@ def _assemble(table: Table, layout: Layout, decimal: str | None, numeric: Any) -
     text = tuple(name for name, column in values.items() if _is_text(column))
     text += tuple(name for name in layout.text if name == layout.label_column)
     targets = () if Y is None else tuple(Y.columns)
-    return Data(X, Y, graph, replace(layout, text=text, targets=targets))
+    return Data(X, Y, graph, replace(layout, text=text, targets=targets, decimal=decimal))
 
 
 def _is_text(values: Any) -> bool:
-    return values.dtype.kind == "O"
+    is_coded = isinstance(values, pd.Categorical)
+    return (values.categories if is_coded else values).dtype.kind == "O"
 
 
 def _values(
-    table: Table, names: list[str], text: Sequence[str], decimal: str | None, numeric: Any
-) -> dict[str, Any]:
-    if table.is_typed:
-        return {name: table.columns[name].to_pandas().array for name in names}
-    as_written = set(text)
-    unknown = {name: table.columns[name] for name in names if name not in as_written}
-    values = cells.convert(unknown, table.lines, decimal, numeric)
-    return values | {
-        name: cells.as_text(table.columns[name]) for name in names if name in as_written
-    }
+    table: Table, layout: Layout, targets: Sequence[str], options: Options, numeric: Any
+) -> tuple[dict[str, Any], str | None]:
+    """The features and `targets` by name, and the decimal mark if it is known."""
+    values, unread, as_written, is_target = {}, {}, set(layout.text), set(targets)
+    for name in (*layout.features, *targets):
+        column = table.columns[name]
+        if pa.types.is_nested(column.type):
+            raise ValueError(f"column {name!r} holds lists or records. Pass drop=[{name!r}].")
+        if name in numeric and pa.types.is_dictionary(column.type):
+            column = column.cast(cells.TEXT)
+        if name in as_written:
+            values[name] = cells.as_text(column.cast(cells.TEXT))
+        elif name in is_target and options.blanks == "absent":
+            unread[name] = ticks.blanks_as_zeros(column)
+        elif table.is_typed and not (name in numeric and column.type == cells.TEXT):
+            values[name] = column.to_pandas().array
+        elif name in is_target and (name in numeric or options.blanks):
+            unread[name] = ticks.ticks_as_ones(column)
+        else:
+            unread[name] = column
+    converted, decimal = cells.convert(
+        unread,
+        table.lines,
+        decimal=options.decimal,
+        usual_decimal=layout.decimal,
+        numeric=numeric,
+        targets=is_target,
+    )
+    return values | converted, decimal
 
 
 def _listed_targets(table: Table, layout: Layout) -> tuple[nx.DiGraph | None, pd.DataFrame]:

@@ -13,6 +13,8 @@ from sklearn.datasets import dump_svmlight_file
 
 import mtgraph as mt
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*blank rows")
+
 ATTRIBUTES = "@relation r\n@attribute x real\n@attribute 'k k' {a,'b, c'}\n@attribute y {0,1}\n"
 SAMPLES = {
     "plain.csv": "Title\nid,x,soil,y\n1,0.5,clay,yes\n2,NA,sand,no\n3,7,clay,no\n",

@@ -51,6 +51,7 @@ FORMS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*blank rows")
 @pytest.mark.parametrize("form", FORMS)
 def test_forms_of_one_table(write, form):
     assert_clean(mt.read(write(FORMS[form]), TARGETS))
