@@ -9,10 +9,10 @@ from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.block import remembered
 from mtgraph.distributions.factor import FactorDistribution
 from mtgraph.distributions.gaussian import GaussianDistribution
+from mtgraph.distributions.glm_factors import GLMFactors
 from mtgraph.distributions.independent import IndependentDistribution
 from mtgraph.distributions.network import Factors, Network
 from mtgraph.distributions.noise import Noise
-from mtgraph.distributions.regressions import Regressions
 from mtgraph.distributions.sequential import SequentialDistribution
 from mtgraph.distributions.sequential_labels import ChainDistribution, SequentialLabels
 from mtgraph.errors import IntractableError
@@ -32,7 +32,7 @@ def directed_distribution(
         raise ValueError(f"inference must be 'auto', 'exact' or 'approximate', not {inference!r}.")
     network, space = factors.network, factors.network.space
     has_edges = len(network.edges) > 0
-    linear = factors if isinstance(factors, Regressions) else None
+    linear = factors if isinstance(factors, GLMFactors) else None
     if linear and linear.is_normal and (has_edges or space.n_targets <= MAX_SEPARATE_NORMALS):
         mean = Lazy(partial(_times, linear.total_effects), base)
         return GaussianDistribution(space, mean, linear.covariance)
@@ -104,11 +104,11 @@ class TabulatedNetwork(FactorDistribution):
         return self._by_target(self.tilt > -np.inf).min(axis=1) > 0
 
     @property
-    def _forest(self) -> Regressions | None:
+    def _forest(self) -> GLMFactors | None:
         """The factors, if their shortcuts apply."""
         factors = self.factors
-        applies = isinstance(factors, Regressions) and factors.is_logistic_forest
-        return cast(Regressions, factors) if applies and self.tilt is None else None
+        applies = isinstance(factors, GLMFactors) and factors.is_logistic_forest
+        return cast(GLMFactors, factors) if applies and self.tilt is None else None
 
     def _marginals(self) -> Array:
         if self._forest is None:

@@ -26,7 +26,7 @@ def event_probability(p: "Distribution", event: Any) -> Array:
     if not callable(event):
         raise ValueError(f"An event is a dict or a function of targets, not {event!r}.")
     test = _taking_a_mapping(event, space)
-    columns = []
+    columns: list[int] = []
     # The targets that the function reads are found by running it until it asks for no new one.
     while space.n_states[columns].all() and np.log2(space.n_states[columns]).sum() <= np.log2(
         MAX_TABULATED

@@ -94,7 +94,7 @@ class MixtureDistribution(Distribution):
         return samples
 
     def _is_possible(self) -> Array:
-        return self._posterior()[1].any(axis=1)
+        return self._posterior()[1].sum(axis=1) > 0
 
     def _mode(self) -> tuple[Array, Array]:
         modes = [part._mode()[0] for part in self._parts()]

@@ -6,11 +6,11 @@ import numpy as np
 
 from mtgraph.distributions.block import Block, best_outcomes, remembered
 from mtgraph.distributions.discrete import DiscreteDistribution, finite_or_zero, log, normalise
+from mtgraph.distributions.glm_factors import GLMFactors
 from mtgraph.distributions.noise import Noise
-from mtgraph.distributions.regressions import Regressions
 from mtgraph.distributions.sequential import SequentialDistribution
 from mtgraph.distributions.sequential_walks import Walk, listing_budget, uniforms
-from mtgraph.inference.chain import Found, Search
+from mtgraph.inference.chain import Found, ModeSearch
 from mtgraph.inference.chain_search import TIE
 from mtgraph.rows import Array, Lazy, map_blocks
 
@@ -20,10 +20,10 @@ COMPILED_BUDGET = 2**20
 class SequentialLabels(SequentialDistribution, DiscreteDistribution):
     """A sequential distribution whose targets all have states. Its mode is a search."""
 
-    search = Search()
+    search = ModeSearch()
 
     def with_search(
-        self, *, beam: int | None = None, cutoff: float = 0.0, max_nodes: int = Search.max_nodes
+        self, *, beam: int | None = None, cutoff: float = 0.0, max_nodes: int = ModeSearch.max_nodes
     ) -> Self:
         """This distribution, with another search behind `mode` and ``decode("subset")``.
 
@@ -47,7 +47,7 @@ class SequentialLabels(SequentialDistribution, DiscreteDistribution):
         >>> p.mode(), p.with_search(beam=1).mode()
         (array([[0, 1]]), array([[1, 1]]))
         """
-        return self._with(search=Search(beam, cutoff, max_nodes))
+        return self._with(search=ModeSearch(beam, cutoff, max_nodes))
 
     def _is_exact(self, query: str) -> Array | bool:
         if query in ("mode", "top_k"):
@@ -99,7 +99,7 @@ class SequentialLabels(SequentialDistribution, DiscreteDistribution):
         # No more than 1 / cutoff prefixes of one length reach the cut-off.
         asked = search.beam or (int(1 / search.cutoff) if search.cutoff else 0)
         widest = max(search.max_nodes // (4 * self.space.n_targets), 1)
-        if search == Search():
+        if search == ModeSearch():
             widest = max(widest, int(self._n_outcomes()[self._listable()].max(initial=1)))
         width = max(asked or min(4, widest), k)
         outcomes, scores, proved = self._beam(width, k)
@@ -140,7 +140,7 @@ class SequentialLabels(SequentialDistribution, DiscreteDistribution):
 class ChainDistribution(SequentialLabels):
     """Logistic and softmax factors, on compiled kernels. `base` holds `Chain`'s scores."""
 
-    def __init__(self, factors: Regressions, base: Lazy, inference: str = "auto") -> None:
+    def __init__(self, factors: GLMFactors, base: Lazy, inference: str = "auto") -> None:
         super().__init__(factors, Lazy(factors.chain_scores, base), inference)
         self.chain = factors.chain
         self.budget = listing_budget(COMPILED_BUDGET, inference)
@@ -216,9 +216,12 @@ class ChainDistribution(SequentialLabels):
 
     def _best(self, k: int) -> Found:
         codes, scores, proved = self.chain.best(self.base, self.tilt, k, self.search)
-        unproved = not proved.all() and self.search == Search()
+        unproved = not proved.all() and self.search == ModeSearch()
         if unproved and (rows := np.flatnonzero(~proved & self._listable())).size:
-            rest, whole = self._take(rows), Search(max_nodes=max(self.budget, Search.max_nodes))
+            rest, whole = (
+                self._take(rows),
+                ModeSearch(max_nodes=max(self.budget, ModeSearch.max_nodes)),
+            )
             codes[rows], scores[rows], proved[rows] = self.chain.best(
                 rest.base, rest.tilt, k, whole
             )

@@ -55,7 +55,7 @@ class SizedMarginals(Distribution):
             self._refuse()
         return log(self.probabilities[:, -1, 0]), np.ones(len(self), bool)
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise ValueError(
             "ExactFPlugin has no joint distribution: it decodes F, rank and Hamming losses only. "
             "mt.ClassifierChain serves any loss."

@@ -35,7 +35,7 @@ def calibration(
     """
     space, truth, predicted = align(Y, probabilities, needs="binary", decides_numbers=True)
     space.require(space.n_states == 2, "calibration()", "binary")
-    truth, predicted = dense(truth), dense(predicted)
+    truth, predicted = dense(truth) * 1.0, dense(predicted) * 1.0
     if not ((predicted >= 0) & (predicted <= 1)).all():
         raise ValueError("probabilities must lie between 0 and 1.")
     weights = check_weights(sample_weight, len(truth))[:, None] * ~np.isnan(truth)

@@ -137,12 +137,13 @@ def _with_baselines(
     models: Mapping[Hashable, Any], space: TargetSpace
 ) -> tuple[dict[Hashable, Any], dict[Hashable, Hashable]]:
     """The models and their baselines by name, and the name of each one's baseline."""
-    everyone, baseline_of = dict(models), {}
+    everyone = dict(models)
+    baseline_of: dict[Hashable, Hashable] = {}
     name_of = {_fingerprint(model): name for name, model in models.items()}
     for name, model in models.items():
         baseline = _baseline(model, space)
-        label = BASELINE if BASELINE not in everyone else f"{BASELINE} ({name}'s features)"
-        label = name_of.setdefault(_fingerprint(baseline), label)
+        wanted = BASELINE if BASELINE not in everyone else f"{BASELINE} ({name}'s features)"
+        label = name_of.setdefault(_fingerprint(baseline), wanted)
         everyone.setdefault(label, baseline)
         baseline_of[name] = baseline_of[label] = label
     return everyone, baseline_of

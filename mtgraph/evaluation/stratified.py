@@ -100,7 +100,7 @@ def _deal(
     share, extra = divmod(sizes.sum(), k)
     for unit in order:
         room = share + ((filled > share).sum() < extra)
-        best, least = filled.argmin(), np.inf
+        best, least = int(filled.argmin()), np.inf
         for fold in range(k):
             if filled[fold] + sizes[unit] <= room:
                 excess = 1e-9 * filled[fold] / room

@@ -27,7 +27,7 @@ class Categories:
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class FeatureColumns:
     """The columns that a model was fitted on. Numeric ones come first in the matrix."""
 
     count: int
@@ -125,16 +125,16 @@ def as_feature_table(X: Any) -> Any:
     return table
 
 
-def fit_columns(X: Any, weights: Array) -> Columns:
+def fit_columns(X: Any, weights: Array) -> FeatureColumns:
     """Find the names of the columns of `X`, and the levels of those that are not numeric."""
     plain, texts = read_columns(X)
     categories = [
         fit_categories(values, j, plain.labels[j], weights) for j, values in texts.items()
     ]
-    return Columns(plain.count, plain.names, tuple(categories))
+    return FeatureColumns(plain.count, plain.names, tuple(categories))
 
 
-def read_columns(X: Any) -> tuple[Columns, dict[int, pd.Series]]:
+def read_columns(X: Any) -> tuple[FeatureColumns, dict[int, pd.Series]]:
     """The columns of `X` as if all were numeric, and by position the values of the others."""
     table = as_feature_table(X)
     if table.shape[1] == 0:
@@ -143,7 +143,7 @@ def read_columns(X: Any) -> tuple[Columns, dict[int, pd.Series]]:
             "For a model without features, pass one column of zeros."
         )
     is_frame = isinstance(table, pd.DataFrame)
-    plain = Columns(table.shape[1], column_names(table, "X") if is_frame else None)
+    plain = FeatureColumns(table.shape[1], column_names(table, "X") if is_frame else None)
     if not is_frame and table.dtype.kind in "biuf":
         return plain, {}
     frame = pd.DataFrame(table)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
-from mtgraph.features.columns import Columns, fit_columns
+from mtgraph.features.columns import FeatureColumns, fit_columns
 from mtgraph.features.kernel import KernelMap, fit_kernel_map
 from mtgraph.features.scaling import Scaling, fit_scaling
 from mtgraph.rows import Array, Lazy, Matrix, computed, map_blocks
@@ -23,7 +23,7 @@ class FeatureEncoder:
     `standardize` of it, and `to_raw` converts what it learns.
     """
 
-    columns: Columns
+    columns: FeatureColumns
     scaling: Scaling
     transformer: Any = None
     kernel: KernelMap | None = None
@@ -55,7 +55,7 @@ class FeatureEncoder:
         return computed(self.lazy(X))
 
     def expand(self, matrix: Matrix) -> Matrix:
-        """The features for the output of `Columns.matrix`."""
+        """The features for the output of `FeatureColumns.matrix`."""
         matrix = self.scaling.impute(matrix)
         if (kernel := self.kernel) is None:
             return matrix
@@ -67,7 +67,7 @@ class FeatureEncoder:
         return self.scaling.standardize(features) if self.kernel is None else features
 
     def with_kernel(self, matrix: Matrix, Y: Matrix, seed: int) -> "FeatureEncoder":
-        """With an RBF map that is fitted on some output of `Columns.matrix`, and its codes `Y`."""
+        """With an RBF map that is fitted on some output of `FeatureColumns.matrix`, and its codes `Y`."""
         return replace(self, kernel=fit_kernel_map(self.standardize(self.expand(matrix)), Y, seed))
 
     def to_raw(self, coef: Matrix, intercept: Array) -> tuple[Matrix, Array]:
@@ -99,8 +99,8 @@ def fit_encoder(
     return encoder, encoder.standardize(encoder.expand(matrix))
 
 
-def finite_matrix(X: Any, columns: Columns, owner: str = "the model") -> Matrix:
-    """`Columns.matrix` of `X`, refused if it holds an infinity."""
+def finite_matrix(X: Any, columns: FeatureColumns, owner: str = "the model") -> Matrix:
+    """`FeatureColumns.matrix` of `X`, refused if it holds an infinity."""
     matrix = columns.matrix(X, owner)
     values = matrix.data if sparse.issparse(matrix) else matrix
     with np.errstate(over="ignore", invalid="ignore"):

@@ -33,11 +33,11 @@ def product(A: Matrix, B: Array) -> Array:
 def sparse_scores(X: Matrix, coef: Matrix) -> Array:
     """``X @ coef``, dense, for sparse `coef`. scipy would first copy all of it to X's types."""
     scores, coef = np.zeros((X.shape[0], coef.shape[1])), coef.tocsr()
-    _scatter_rows(*rows_of(X, coef), coef.indptr, coef.indices, coef.data, scores)
+    _scatter_rows(*csr_parts(X, coef), coef.indptr, coef.indices, coef.data, scores)
     return scores
 
 
-def rows_of(X: Matrix, coef: Matrix) -> tuple[Array, Array, Array]:
+def csr_parts(X: Matrix, coef: Matrix) -> tuple[Array, Array, Array]:
     """The CSR arrays of `X`, for a kernel that looks its columns up among the rows of `coef`."""
     if X.shape[1] != coef.shape[0]:
         raise ValueError(f"X has {X.shape[1]} features, for coefficients of {coef.shape[0]}.")

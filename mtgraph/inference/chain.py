@@ -18,7 +18,7 @@ Found: TypeAlias = tuple[Array, Array, Array]
 
 
 @dataclass(frozen=True)
-class Search:
+class ModeSearch:
     """How to look for the mode. `SequentialLabels.with_search` explains the fields."""
 
     beam: int | None = None
@@ -124,7 +124,7 @@ class Chain:
         marginals[:, self.firsts] = (1 - np.add.reduceat(marginals, self.firsts, axis=1)).clip(0)
         return log_weights, marginals.take(self.state_places, axis=1)
 
-    def best(self, scores: Array, tilt: Array | None, k: int, search: Search) -> Found:
+    def best(self, scores: Array, tilt: Array | None, k: int, search: ModeSearch) -> Found:
         """The `k` best outcomes that `search` finds. Its cut-off applies to the mode alone."""
         scores, (tilts, shift) = self._checked(scores), self._tilts(tilt, len(scores))
         if search.beam is not None:
@@ -137,13 +137,13 @@ class Chain:
 
     def _search(self, scores: Array, tilts: Array, k: int, max_nodes: int) -> Found:
         """A short search, and for the rows that it leaves open a long one from a beam's best."""
-        short = Search(max_nodes=FIRST_NODES)
+        short = ModeSearch(max_nodes=FIRST_NODES)
         codes, best, proved = self._improve(scores, tilts, self._none(scores, k), short)
         if (rows := np.flatnonzero(~proved)).size:
             rest = scores[rows], tilts[rows]
             start = self._beam(*rest, RESCUE_BEAM + k - 1, k)
             codes[rows], best[rows], proved[rows] = self._improve(
-                *rest, start, Search(max_nodes=max_nodes)
+                *rest, start, ModeSearch(max_nodes=max_nodes)
             )
         return codes, best, proved
 
@@ -156,7 +156,7 @@ class Chain:
         beam_search(self.starts, self.effects, scores, tilts, int(width), *found)
         return found
 
-    def _improve(self, scores: Array, tilts: Array, found: Found, search: Search) -> Found:
+    def _improve(self, scores: Array, tilts: Array, found: Found, search: ModeSearch) -> Found:
         """Branch and bound, in place."""
         log_cutoff = np.log(search.cutoff) if search.cutoff else -np.inf
         max_nodes = found[0].shape[1] * len(self.order) + int(search.max_nodes)

@@ -59,7 +59,7 @@ def is_quadratic(graph: FactorGraph) -> bool:
     return bool((graph.n_states == 2).all() and (np.diff(graph.member_starts) <= 2).all())
 
 
-class Quadratic(NamedTuple):
+class QuadraticForm(NamedTuple):
     """Finite tables over 0/1 targets y, as constant + linear @ y + couplings @ (y[a] * y[b])."""
 
     constant: Array
@@ -69,7 +69,7 @@ class Quadratic(NamedTuple):
     b: Array
 
     @classmethod
-    def of(cls, graph: FactorGraph, tables: Array) -> "Quadratic":
+    def of(cls, graph: FactorGraph, tables: Array) -> "QuadraticForm":
         """Pairs are distinct, with a < b. Scores have a row for each row of `tables`."""
         m, starts, ends = graph.n_targets, graph.table_starts[:-1], graph.table_starts[1:]
         a, b = graph.members[graph.member_starts[:-1]], graph.members[graph.member_starts[1:] - 1]

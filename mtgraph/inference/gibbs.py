@@ -10,7 +10,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.special import logit
 
-from mtgraph.inference.couplings import Quadratic, logits
+from mtgraph.inference.couplings import QuadraticForm, logits
 from mtgraph.inference.graph import FactorGraph
 from mtgraph.inference.junction import JunctionTree
 from mtgraph.inference.ordering import best_elimination, neighbours_of
@@ -157,7 +157,7 @@ class SpinChains:
 
     def __init__(self, graph: FactorGraph, unary: Array, tables: Array, codes: Array) -> None:
         self.codes = codes
-        self._constant, linear, couplings, a, b = Quadratic.of(graph, tables)
+        self._constant, linear, couplings, a, b = QuadraticForm.of(graph, tables)
         self._linear = linear[:, None]
         self._couplings = np.zeros((len(tables), graph.n_targets, graph.n_targets))
         self._couplings[:, a, b] = self._couplings[:, b, a] = couplings

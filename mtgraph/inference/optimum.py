@@ -4,7 +4,7 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.sparse import csgraph
 
-from mtgraph.inference.couplings import Quadratic, logits, of_rows, softened, sum_into
+from mtgraph.inference.couplings import QuadraticForm, logits, of_rows, softened, sum_into
 from mtgraph.inference.graph import FactorGraph
 from mtgraph.rows import Array
 
@@ -16,7 +16,7 @@ _MAX_BRANCHES = 200
 def cut_mode(graph: FactorGraph, unary: Array, tables: Array) -> tuple[Array, Array]:
     """Modes (n, m) of a quadratic model, for the rows (n,) in which no coupling repels."""
     n, m = len(unary), graph.n_targets
-    _, linear, couplings, a, b = Quadratic.of(graph, softened(unary, tables))
+    _, linear, couplings, a, b = QuadraticForm.of(graph, softened(unary, tables))
     attractive = np.broadcast_to((couplings >= 0).all(axis=1), n).copy()
     codes = np.zeros((n, m), np.intp)
     if attractive.any():

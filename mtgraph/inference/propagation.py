@@ -4,7 +4,14 @@ import itertools
 
 import numpy as np
 
-from mtgraph.inference.couplings import Quadratic, logits, of_rows, softened, strengths, sum_into
+from mtgraph.inference.couplings import (
+    QuadraticForm,
+    logits,
+    of_rows,
+    softened,
+    strengths,
+    sum_into,
+)
 from mtgraph.inference.engine import Beliefs
 from mtgraph.inference.graph import FactorGraph
 from mtgraph.inference.junction import JunctionTree
@@ -33,7 +40,7 @@ def is_weakly_coupled(graph: FactorGraph, tables: Array) -> Array:
 
 def max_product(graph: FactorGraph, unary: Array, tables: Array) -> Array:
     """(n, m): a guess at the mode of a quadratic model, whether or not the messages settle."""
-    _, linear, couplings, a, b = Quadratic.of(graph, softened(unary, tables))
+    _, linear, couplings, a, b = QuadraticForm.of(graph, softened(unary, tables))
     senders, receivers, couplings = np.r_[a, b], np.r_[b, a], np.tile(couplings, 2)
     beliefs = own = logits(unary) + linear
     messages = np.zeros((len(unary), len(senders)))

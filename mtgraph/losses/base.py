@@ -44,13 +44,14 @@ class Loss(ABC):
         self.check(space)
 
         def on_rows(rows: slice) -> tuple[Array, Array]:
-            y, h = dense(truth[rows]), dense(decisions[rows])
-            if (gaps := np.argwhere(np.isnan(h) & ~np.isnan(y))).size:
+            y, h = (np.asarray(dense(cells[rows]), np.float64) for cells in (truth, decisions))
+            observed = y == y
+            if np.isnan(h.sum()) and (gaps := np.argwhere(np.isnan(h) & observed)).size:
                 row, target = gaps[0, 0] + rows.start, space.names[gaps[0, 1]]
                 raise ValueError(f"The prediction for {target!r} is missing in row {row}.")
-            return self.evaluate(space, y, h), self.row_counts(space, ~np.isnan(y))
+            return self.evaluate(space, y, h), self.row_counts(space, observed)
 
-        return map_blocks(on_rows, truth.shape[0], space.n_targets)
+        return map_blocks(on_rows, truth.shape[0], 8 * space.n_targets)
 
     def scorer(self) -> Scorer:
         """A scikit-learn scorer: minus this loss, of the decisions that are best for it."""

@@ -27,13 +27,14 @@ class CellLoss(Loss):
         return np.ones(space.n_targets)
 
     def evaluate(self, space: TargetSpace, Y: Array, H: Array) -> Array:
-        observed = ~np.isnan(Y)
-        cells = np.where(observed, self.cell_losses(space, Y, H), 0.0)
+        observed, cells = Y == Y, self.cell_losses(space, Y, H)
+        cells = cells if observed.all() else np.where(observed, cells, 0.0)
         counts = self.row_counts(space, observed)
         return cells @ self.target_weights(space) / np.where(counts > 0, counts, 1.0)
 
     def row_counts(self, space: TargetSpace, observed: Array) -> Array:
-        return observed @ self.target_weights(space)
+        weights = self.target_weights(space)
+        return np.full(len(observed), weights.sum()) if observed.all() else observed @ weights
 
     def decide_within(self, p: Statistics, rows: Array, H: Array) -> tuple[Array, Array | bool]:
         off = np.zeros(p.state_marginals()[:, ::2].shape)

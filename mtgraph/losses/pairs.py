@@ -25,7 +25,7 @@ def align(
             f"Y has the shape {truth.shape}, but the prediction has {decisions.shape}."
         )
     space = TargetSpace.of_states([2] * truth.shape[1], names)
-    y, h = as_numbers(truth), as_numbers(decisions)
+    y, h = _numbers(truth), _numbers(decisions)
     if y is not None and h is not None:
         if needs != "numeric" and within_zero_one(y) and (decides_numbers or within_zero_one(h)):
             return space, y, h
@@ -37,6 +37,12 @@ def align(
     both = pd.concat([_frame(truth), _frame(decisions)], ignore_index=True)
     found = read_targets(both, _families(both, space, needs), names=space.names)
     return found.space, found.codes[: truth.shape[0]], found.codes[truth.shape[0] :]
+
+
+def _numbers(table: Any) -> Matrix | None:
+    """`as_numbers`, without copying an array: metrics only read it, a block at a time."""
+    is_plain = isinstance(table, np.ndarray) and table.dtype.kind in "biuf"
+    return table if is_plain else as_numbers(table)
 
 
 def _frame(table: Any) -> pd.DataFrame:

@@ -24,7 +24,8 @@ class Squared(CellLoss):
     decides_numbers = True
 
     def cell_losses(self, space: TargetSpace, Y: Array, H: Array) -> Array:
-        return _errors(space, Y, H) ** 2
+        errors = _errors(space, Y, H)
+        return np.square(errors, out=errors)
 
     def cell_risks(self, p: Statistics, H: Array) -> Array:
         return p.variance() + (p.mean() - H) ** 2
@@ -76,7 +77,7 @@ class Absolute(Pinball):
     q: float = field(default=0.5, repr=False)
 
     def cell_losses(self, space: TargetSpace, Y: Array, H: Array) -> Array:
-        return 2 * super().cell_losses(space, Y, H)
+        return np.abs(_errors(space, Y, H))
 
     def cell_risks(self, p: Statistics, H: Array) -> Array:
         return 2 * super().cell_risks(p, H)

@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 from mtgraph.features import fit_encoder
 from mtgraph.graphs import edge_columns
 from mtgraph.rows import Array, check_weights
-from mtgraph.structure.residuals import Regressions, Residuals, pair_sums
+from mtgraph.structure.residuals import FoldRegressions, Residuals, pair_sums
 from mtgraph.tables import with_rows
 from mtgraph.targets import TargetSpace, read_targets
 
@@ -64,7 +64,7 @@ def dependence(
 
     table = {"source": space.marginal_names[a], "target": space.marginal_names[b]}
     for name, inputs in ("marginal", np.empty((len(weights), 0))), ("conditional", features):
-        regressions = Regressions(inputs, codes, space, weights, None, held_out)
+        regressions = FoldRegressions(inputs, codes, space, weights, None, held_out)
         residuals = regressions.residuals(held_out=name == "conditional")
         value, low, high, z = (part[a, b] for part in _correlations(residuals, weights))
         table |= {name: value, f"{name}_low": low, f"{name}_high": high, f"{name}_p": _adjusted(z)}

@@ -10,8 +10,8 @@ from scipy.special import ndtr, ndtri, pdtrc
 
 from mtgraph.graphs import edge_columns
 from mtgraph.rows import Array
-from mtgraph.structure.residuals import Data, Regressions
-from mtgraph.structure.search import Cliques, Search, moments
+from mtgraph.structure.residuals import EncodedRows, FoldRegressions
+from mtgraph.structure.search import Cliques, EdgeSearch, moments
 from mtgraph.tables import some
 from mtgraph.targets import TargetSpace
 
@@ -26,7 +26,7 @@ DIRECTED_CELLS, UNDIRECTED_CELLS = 2**17, 2**14
 
 def learn_edges(
     graph: Any,
-    data: Data,
+    data: EncodedRows,
     *,
     directed: bool,
     max_treewidth: int | None = None,
@@ -73,7 +73,7 @@ class _Learner:
 
     def __init__(
         self,
-        data: Data,
+        data: EncodedRows,
         required: Array,
         forbidden: Array,
         directed: bool,
@@ -82,13 +82,13 @@ class _Learner:
     ) -> None:
         self.space, self.weights, self.held_out = data.space, data.counts, data.held_out(N_FOLDS)
         self.constraints = required, forbidden, directed
-        self.regressions = Regressions(
+        self.regressions = FoldRegressions(
             data.X, data.Y, data.space, self.weights, data.offset, self.held_out, n_jobs
         )
         residuals = self.regressions.residuals()
         self.moments = [moments(residuals, self.weights * held) for held in self.held_out]
         self.total = np.sum(self.moments, axis=0)
-        self.whole = Search(self.total, self.space, *self.constraints)
+        self.whole = EdgeSearch(self.total, self.space, *self.constraints)
         self.sizes, self.limit = _clique_limit(self.space, max_treewidth, directed)
         self._check_required(max_treewidth)
 
@@ -123,18 +123,18 @@ class _Learner:
         return bool(pdtrc(count - 1, n_pairs * 2 * ndtr(-LOOSER_STRENGTHS[0])) < FALSE_ALARMS / 10)
 
     @cached_property
-    def _by_fold(self) -> list[Search]:
+    def _by_fold(self) -> list[EdgeSearch]:
         used = self.moments[: 1 if len(self.weights) >= MANY_ROWS else None]
-        return [Search(self.total - own, self.space, *self.constraints) for own in used]
+        return [EdgeSearch(self.total - own, self.space, *self.constraints) for own in used]
 
     @cached_property
     def _parents(self) -> Array:
         return self.regressions.parent_columns()
 
-    def _cliques(self, search: Search) -> Cliques:
+    def _cliques(self, search: EdgeSearch) -> Cliques:
         return Cliques(search.place, self.sizes, self.limit)
 
-    def _edges(self, search: Search, n_parents: int, strength: float) -> Array:
+    def _edges(self, search: EdgeSearch, n_parents: int, strength: float) -> Array:
         proposed = [(p.parent, p.child) for p in search.proposals(n_parents, strength)]
         return self._cliques(search).fitting(search.required, proposed)
 

@@ -13,7 +13,7 @@ from mtgraph.targets import TargetSpace
 _MAX_STEPS = 8  # of Newton's method: these fits only rank and compare
 
 
-class Data(Protocol):
+class EncodedRows(Protocol):
     """Encoded training rows, as a model's `_fit` gets them."""
 
     @property
@@ -48,7 +48,7 @@ class Residuals:
         return Residuals(self.values[rows], self.variances[rows], self.observed[rows])
 
 
-class Regressions:
+class FoldRegressions:
     """One GLM for each target, on x and any parents, fitted without each fold in turn.
 
     `held_out` (folds, n) is the share of each row's weight that each fold holds out.

@@ -39,7 +39,7 @@ class Proposal(NamedTuple):
     child: int
 
 
-class Search:
+class EdgeSearch:
     """Edges for one set of `moments`. `required` (E, 2) is kept, and `forbidden` (m, m) avoided."""
 
     def __init__(

@@ -10,8 +10,8 @@ from scipy import special, stats
 
 import mtgraph as mt
 from mtgraph.distributions.directed import TabulatedNetwork, directed_distribution
+from mtgraph.distributions.glm_factors import GLMFactors
 from mtgraph.distributions.network import Network
-from mtgraph.distributions.regressions import Regressions
 from mtgraph.distributions.sequential import SequentialDistribution
 from mtgraph.distributions.sequential_labels import ChainDistribution, SequentialLabels
 from mtgraph.glm import Coefficients, Family
@@ -28,7 +28,7 @@ def factors_of(space, edges, slopes, families=None, dispersion=1.0, order=None):
     network = Network.of(space, Y, np.array(edges, np.int64).reshape(-1, 2), order)
     parts = np.eye(starts[-1]), np.array(slopes, float), np.zeros(starts[-1])
     fitted = Coefficients(*parts, dispersion * np.ones(m), starts, np.zeros(m, bool))
-    return Regressions(network, families, fitted)
+    return GLMFactors(network, families, fitted)
 
 
 def lazy(scores):

@@ -19,8 +19,8 @@ from mtgraph.models.dyadic.search import (
     subsample,
 )
 from mtgraph.models.dyadic.settings import check_setting
-from mtgraph.models.dyadic.sides import MAX_KERNEL_SIZE, Side, fit_side, rows_by_label
-from mtgraph.models.dyadic.spectral import Problem
+from mtgraph.models.dyadic.sides import MAX_KERNEL_SIZE, KernelSide, fit_side, rows_by_label
+from mtgraph.models.dyadic.spectral import KernelProblem
 from mtgraph.models.lazily import lazily_on_dask
 from mtgraph.rows import Array, check_size, dense, map_blocks
 from mtgraph.tables import index_of, require_same_order, some
@@ -129,11 +129,11 @@ class DyadicRidge(RegressorMixin, BaseEstimator):
         truth, guess = space.encode(y), np.asarray(predicted)
         return float(r2_score(truth[~np.isnan(truth)], guess[~np.isnan(truth)]))
 
-    def _gains(self, problem: Problem, penalties: Array) -> Array:
+    def _gains(self, problem: KernelProblem, penalties: Array) -> Array:
         """(r, s): what the model multiplies Y by in the eigenbases."""
         raise NotImplementedError
 
-    def _leave_out(self, problem: Problem, penalties: Array, setting: str) -> Array:
+    def _leave_out(self, problem: KernelProblem, penalties: Array, setting: str) -> Array:
         """(n, m): the leave-out predictions, for one of `_closed_forms`."""
         raise NotImplementedError
 
@@ -147,7 +147,7 @@ class DyadicRidge(RegressorMixin, BaseEstimator):
         self.targets_, Y = targets.space, dense(targets.codes)
         options = {"precomputed": self.kernel == "precomputed", "standardize": self.standardize}
         rows, row_gram = fit_side(X, len(Y), "X", **options)
-        columns, column_gram = Side("identity", Y.shape[1]), None
+        columns, column_gram = KernelSide("identity", Y.shape[1]), None
         if column_features is not None:
             names = self.targets_.names if self.targets_.named else None
             given = rows_by_label(column_features, names, "column_features")
@@ -222,12 +222,12 @@ class DyadicRidge(RegressorMixin, BaseEstimator):
         return tags
 
 
-def _check_possible(setting: str, columns: Side) -> None:
+def _check_possible(setting: str, columns: KernelSide) -> None:
     if check_setting(setting) in ("column", "both") and columns.kernel == "identity":
         raise ValueError("To predict new columns, pass column_features= to fit.")
 
 
-def _scale(side: Side, gram: Array | None) -> float:
+def _scale(side: KernelSide, gram: Array | None) -> float:
     if side.kernel == "identity":
         return 0.0
     return 1.0 if gram is None else float(gram.diagonal().mean())

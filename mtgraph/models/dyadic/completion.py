@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mtgraph.features import FeatureEncoder
-from mtgraph.models.dyadic.factors import Beliefs, factorise, meet
+from mtgraph.models.dyadic.factors import SideBeliefs, factorise, meet
 from mtgraph.models.dyadic.records import read_records
 from mtgraph.models.dyadic.sides import encode_features, rows_by_label
 from mtgraph.rows import Array, Matrix, linear_scores, map_blocks
@@ -118,7 +118,7 @@ class MatrixCompletion(BaseEstimator):
         records = read_records(Y, *given)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         sides = [
-            _Side(places, ids, features, name)
+            _RecordSide(places, ids, features, name)
             for places, ids, features, name in zip(
                 records[:2], records.ids, given, ["row_features", "column_features"], strict=True
             )
@@ -137,7 +137,7 @@ class MatrixCompletion(BaseEstimator):
         levels = np.unique(values)
         is_rating = len(levels) <= min(MAX_RATING_LEVELS, len(values) // 10)
         self.bounds_ = levels[[0, -1]] if is_rating else np.array([-np.inf, np.inf])
-        self.rows_, self.columns_ = map(_Side.embed, sides, beliefs)
+        self.rows_, self.columns_ = map(_RecordSide.embed, sides, beliefs)
         shape = len(self.rows_.vectors), len(self.columns_.ids)
         self.observed_ = sparse.csr_array((np.ones(len(values), bool), records[:2]), shape)
         return self
@@ -211,7 +211,7 @@ class MatrixCompletion(BaseEstimator):
         return np.clip(self.centre_ + self.scale_ * cells, *self.bounds_)
 
 
-class _Side:
+class _RecordSide:
     """One side of the training records. Its `active` objects are those with an observed cell."""
 
     def __init__(self, places: Array, ids: pd.Index, features: Any, name: str) -> None:
@@ -224,7 +224,7 @@ class _Side:
             self.encoder, self.features = encode_features(given, len(ids), name)
         self.active_features = self.features[self.active]
 
-    def embed(self, beliefs: Beliefs) -> Embedding:
+    def embed(self, beliefs: SideBeliefs) -> Embedding:
         coef, intercept = beliefs.regression()
         vectors = np.r_[linear_scores(coef, intercept, self.features), [beliefs.means.mean(axis=0)]]
         vectors[self.active] = beliefs.means

@@ -46,7 +46,7 @@ class Prior:
         self.penalty = (freedom + _FLOOR) / (np.sum(self.precision * size) + _FLOOR)
 
 
-class Beliefs:
+class SideBeliefs:
     """The `means` (n, w) and second moments (n, w²) of one side's vectors, bias first.
 
     `sums` and `counts` (n, other side) hold each cell's total and its number of records.
@@ -66,7 +66,7 @@ class Beliefs:
         self._features = reduced - self._centre
         self.prior = Prior(np.c_[self._features, _pattern_features(counts, seed)], width)
 
-    def update(self, other: "Beliefs", noise: float) -> float:
+    def update(self, other: "SideBeliefs", noise: float) -> float:
         """Refit this side given the `other`. Return the expected squared error, less Σy²."""
         width, error = self.means.shape[1], 0.0
         pull = self.prior.means() @ self.prior.precision
@@ -104,15 +104,15 @@ def factorise(
     rank: int,
     seed: int,
     verbose: Any,
-) -> tuple[Beliefs, Beliefs]:
+) -> tuple[SideBeliefs, SideBeliefs]:
     """Beliefs about the rows and the columns, each of which has a record among `cells`.
 
     `values` have mean 0 and variance at most 1.
     """
     sums, counts = (sparse.csr_array((data, cells)) for data in (values, np.ones(len(values))))
     U, V = (u * np.sqrt(len(u) / max(rank, 1) ** 0.5) for u in _leading(sums, rank, seed))
-    left = Beliefs(sums, counts, features[0], U, seed)
-    right = Beliefs(sums.T.tocsr(), counts.T.tocsr(), features[1], V, seed)
+    left = SideBeliefs(sums, counts, features[0], U, seed)
+    right = SideBeliefs(sums.T.tocsr(), counts.T.tocsr(), features[1], V, seed)
     rng = np.random.default_rng(seed)
     probes = [rng.integers(size, size=5000) for size in sums.shape]
     noise, predicted = 0.1, np.zeros(5000)

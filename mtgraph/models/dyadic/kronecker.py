@@ -3,7 +3,7 @@
 import numpy as np
 
 from mtgraph.models.dyadic.base import DyadicRidge
-from mtgraph.models.dyadic.spectral import Problem, leave_row_out
+from mtgraph.models.dyadic.spectral import KernelProblem, leave_row_out
 from mtgraph.rows import Array
 
 
@@ -43,10 +43,10 @@ class KroneckerRidge(DyadicRidge):
     def _typical_penalties(self, row_scale: float, column_scale: float) -> Array:
         return np.array([row_scale * (column_scale or 1.0)])
 
-    def _gains(self, problem: Problem, penalties: Array) -> Array:
+    def _gains(self, problem: KernelProblem, penalties: Array) -> Array:
         return 1 / (problem.eigenvalues + penalties[0])
 
-    def _leave_out(self, problem: Problem, penalties: Array, setting: str) -> Array:
+    def _leave_out(self, problem: KernelProblem, penalties: Array, setting: str) -> Array:
         gains = self._gains(problem, penalties)
         if setting == "cell":
             return problem.leave_cell_out(gains)

@@ -7,8 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 from mtgraph.models.dyadic.settings import cell_folds, count_units
-from mtgraph.models.dyadic.sides import Side
-from mtgraph.models.dyadic.spectral import Problem
+from mtgraph.models.dyadic.sides import KernelSide
+from mtgraph.models.dyadic.spectral import KernelProblem
 from mtgraph.rows import Array
 
 Error: TypeAlias = Callable[[Array], float]
@@ -22,17 +22,19 @@ INNER_FOLDS = 3
 class Dyads:
     """Training data: the two sides, their precomputed kernels if any, and centred `Y`."""
 
-    def __init__(self, sides: list[Side], grams: list[Array | None], Y: Array) -> None:
+    def __init__(self, sides: list[KernelSide], grams: list[Array | None], Y: Array) -> None:
         self.sides, self.grams, self.Y = sides, grams, Y
 
-    def problem(self, objects: list[Array], Y: Array) -> Problem:
+    def problem(self, objects: list[Array], Y: Array) -> KernelProblem:
         """The problem of fitting `Y` to some rows and some columns."""
-        rows, columns = map(Side.spectrum, self.sides, self.grams, objects)
-        return Problem(rows, columns, Y)
+        rows, columns = map(KernelSide.spectrum, self.sides, self.grams, objects)
+        return KernelProblem(rows, columns, Y)
 
-    def projections(self, problem: Problem, new: list[Array], known: list[Array]) -> list[Array]:
+    def projections(
+        self, problem: KernelProblem, new: list[Array], known: list[Array]
+    ) -> list[Array]:
         """For each side, the kernel from `new` objects to the `known`, in their eigenbasis."""
-        grams = map(Side.gram, self.sides, self.grams, new, known)
+        grams = map(KernelSide.gram, self.sides, self.grams, new, known)
         return [
             gram @ U for gram, (_, U) in zip(grams, [problem.rows, problem.columns], strict=True)
         ]
@@ -42,7 +44,7 @@ def held_out_error(
     data: Dyads,
     objects: list[Array],
     setting: str,
-    gains: Callable[[Problem, Array], Array],
+    gains: Callable[[KernelProblem, Array], Array],
     seed: int,
 ) -> Error:
     """The error of penalties on inner folds of some rows and columns, where no formula gives it."""

@@ -19,7 +19,7 @@ MAX_KERNEL_SIZE = 15_000
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class KernelSide:
     """How new objects compare with the `size` training objects of one side.
 
     Attributes
@@ -78,7 +78,7 @@ class Side:
             )
         return Spectrum.of(self.gram(given, objects, objects))
 
-    def with_kernel(self, kernel: str) -> "Side":
+    def with_kernel(self, kernel: str) -> "KernelSide":
         return self if self.encoder is None else replace(self, kernel=kernel)
 
     def _between(self, A: Matrix, B: Matrix) -> Array:
@@ -90,18 +90,22 @@ class Side:
 
 def fit_side(
     given: Any, size: int, what: str, *, precomputed: bool, standardize: bool
-) -> tuple[Side, Array | None]:
+) -> tuple[KernelSide, Array | None]:
     """The side that `given` describes, and its symmetric kernel if that is precomputed."""
     if precomputed:
         labels = tuple(given.index.tolist()) if isinstance(given, pd.DataFrame) else None
         gram = _read_kernel(given, labels, size, what, n_rows=size)
         _check_similarities(gram, what)
         asymmetry = float(np.linalg.norm(gram - gram.T) * np.sqrt(size) / gram.trace())
-        return Side("precomputed", size, labels=labels, asymmetry=asymmetry), (gram + gram.T) / 2
+        return KernelSide("precomputed", size, labels=labels, asymmetry=asymmetry), (
+            gram + gram.T
+        ) / 2
     encoder, points = encode_features(given, size, what, standardize)
     spread = row_norms(points, squared=True).mean() - np.sum(points.mean(axis=0) ** 2)
     varies = spread > 1e-12 * row_norms(points, squared=True).max()
-    return Side("linear", size, encoder, points.copy(), float(spread) if varies else 1.0), None
+    return KernelSide(
+        "linear", size, encoder, points.copy(), float(spread) if varies else 1.0
+    ), None
 
 
 def encode_features(

@@ -33,7 +33,7 @@ class Spectrum(NamedTuple):
         return Spectrum(self.values[keep], self.vectors[:, keep])
 
 
-class Problem:
+class KernelProblem:
     """A matrix `Y` (n, m), NaN where unobserved, and the spectra of its two kernels."""
 
     def __init__(self, rows: Spectrum, columns: Spectrum, Y: Array) -> None:

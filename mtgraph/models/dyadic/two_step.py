@@ -4,7 +4,7 @@ import numpy as np
 
 from mtgraph.models.dyadic.base import DyadicRidge
 from mtgraph.models.dyadic.settings import SETTINGS
-from mtgraph.models.dyadic.spectral import Problem, Spectrum, leave_row_out
+from mtgraph.models.dyadic.spectral import KernelProblem, Spectrum, leave_row_out
 from mtgraph.rows import Array
 
 
@@ -38,12 +38,12 @@ class TwoStepRidge(DyadicRidge):
     def _typical_penalties(self, row_scale: float, column_scale: float) -> Array:
         return np.array([row_scale, column_scale])
 
-    def _gains(self, problem: Problem, penalties: Array) -> Array:
+    def _gains(self, problem: KernelProblem, penalties: Array) -> Array:
         return 1 / np.outer(
             problem.rows.values + penalties[0], problem.columns.values + penalties[1]
         )
 
-    def _leave_out(self, problem: Problem, penalties: Array, setting: str) -> Array:
+    def _leave_out(self, problem: KernelProblem, penalties: Array, setting: str) -> Array:
         if setting == "cell":
             return problem.leave_cell_out(self._gains(problem, penalties))
         first = _step(problem.rows, penalties[0], problem.Y, leave_out=setting != "column")

@@ -15,7 +15,6 @@ from mtgraph.distributions.base import Distribution
 from mtgraph.hierarchies import with_hierarchy
 from mtgraph.models.base import Model
 from mtgraph.models.data import TrainingData
-from mtgraph.models.joint.leaf_sets import MAX_DENSE_CELLS
 from mtgraph.models.joint.stack.boosting import fit_boosting
 from mtgraph.models.joint.stack.combined import Combination, CombinedDistribution, fit_combination
 from mtgraph.models.joint.stack.forest import fit_forest
@@ -36,6 +35,7 @@ NETWORK_WORK = 2 * 10**6  # steps times the sum of features and labels
 BOOSTED_TREES = 150
 
 MAX_BOOSTED_LABELS = 64
+MAX_BOOSTED_CELLS = 2**25  # of X, which boosting makes dense
 MAX_NETWORK_ENDS = 20_000  # features and labels
 
 
@@ -153,7 +153,7 @@ def _plan(
     plan["neighbours"] = partial(fit_neighbours, task, Geometry(rarity, True, True))
     if X.size * n_labels <= LINEAR_WORK * effort:
         plan["linear"] = partial(fit_linear, task, n_jobs)
-    if n_labels <= MAX_BOOSTED_LABELS and n_rows * X.shape[1] <= MAX_DENSE_CELLS:
+    if n_labels <= MAX_BOOSTED_LABELS and n_rows * X.shape[1] <= MAX_BOOSTED_CELLS:
         plan["boosting"] = partial(fit_boosting, task, int(BOOSTED_TREES * effort) + 1, n_jobs)
     if task.data.space.hierarchy and X.shape[1] + n_labels <= MAX_NETWORK_ENDS:
         n_steps = min(n_rows // 2, NETWORK_WORK // (X.shape[1] + n_labels), 3000)

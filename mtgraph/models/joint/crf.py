@@ -7,7 +7,7 @@ import numpy as np
 from mtgraph import glm
 from mtgraph.inference import engine_for
 from mtgraph.models.data import TrainingData
-from mtgraph.models.joint.explain import Explained, Node, Terms
+from mtgraph.models.joint.explain import Explained, NodeRegression, Terms
 from mtgraph.models.joint.undirected.base import (
     UndirectedModel,
     feature_spread,
@@ -15,7 +15,7 @@ from mtgraph.models.joint.undirected.base import (
 )
 from mtgraph.models.joint.undirected.crf_fitting import Trainer
 from mtgraph.models.joint.undirected.layout import PairLayout, row_cost
-from mtgraph.models.joint.undirected.likelihood import Likelihood, Objective, PseudoLikelihood
+from mtgraph.models.joint.undirected.likelihood import JointLikelihood, Objective, PseudoLikelihood
 from mtgraph.models.joint.undirected.margins import margin_loss
 from mtgraph.partitions import Partitions
 from mtgraph.rows import Array, dense
@@ -159,10 +159,10 @@ class CRF(UndirectedModel, Explained):
             layout.graph.n_unary + layout.graph.n_table
         )
         if self.inference == "exact" or cost <= limit:
-            return Likelihood(layout, margin, engine)
+            return JointLikelihood(layout, margin, engine)
         return PseudoLikelihood(layout, margin, self.edge_features)
 
-    def _node(self, target: int, Y: Array) -> Node:
+    def _node(self, target: int, Y: Array) -> NodeRegression:
         if self.edge_coef_.size:
             raise ValueError(
                 "With edge_features, a target given the others is no GLM on x and them."
@@ -182,7 +182,7 @@ class CRF(UndirectedModel, Explained):
             couplings[is_neighbour],
             np.full(is_neighbour.sum(), self.edge_alpha_ * (1 - self.l1_ratio)),
         )
-        return Node(
+        return NodeRegression(
             column_families(self.space_)[target],
             dense(self.coef_[own]).T.astype(np.float64),
             self.intercept_[own],

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from mtgraph.glm import Coefficients
-from mtgraph.glm.products import rows_of
+from mtgraph.glm.products import csr_parts
 from mtgraph.jit import kernel
 from mtgraph.losses.feasible import TIE
 from mtgraph.rows import Array, Matrix
@@ -18,7 +18,7 @@ from mtgraph.targets.taxonomy import Taxonomy, in_every_row
 
 def likely_labels(hierarchy: Taxonomy, gates: Coefficients, X: Matrix) -> sparse.csr_array:
     """(n, m): true where the marginal passes one half, in a forest with sparse logistic `gates`."""
-    by_row, coef = rows_of(X, gates.coef), gates.coef.tocsr()
+    by_row, coef = csr_parts(X, gates.coef), gates.coef.tocsr()
     coef.sort_indices()
     reached = in_every_row(hierarchy.n_parents == 0, X.shape[0]).astype(np.float64)
     kept = sparse.csr_array(reached.shape, dtype=bool)

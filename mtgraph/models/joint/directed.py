@@ -14,13 +14,13 @@ from sklearn.utils.validation import check_is_fitted
 from mtgraph import glm
 from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.directed import directed_distribution
+from mtgraph.distributions.glm_factors import GLMFactors
 from mtgraph.distributions.network import Factors, Network
-from mtgraph.distributions.regressions import Regressions
 from mtgraph.graphs import from_edge_columns
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.directed_fit import InputScaling, RegressionFitter, families_of
 from mtgraph.models.joint.estimators import EstimatorFitter
-from mtgraph.models.joint.explain import Explained, Node, Terms
+from mtgraph.models.joint.explain import Explained, NodeRegression, Terms
 from mtgraph.models.joint.missing import (
     fit_estimators_by_em,
     fit_regressions_by_em,
@@ -159,9 +159,9 @@ class DirectedModel(Explained):
     def dispersion_(self) -> Array:
         return self._regressions(AttributeError).coefficients.dispersion
 
-    def _regressions(self, error: type[Exception] = ValueError) -> Regressions:
+    def _regressions(self, error: type[Exception] = ValueError) -> GLMFactors:
         check_is_fitted(self)
-        if not isinstance(self.factors_, Regressions):
+        if not isinstance(self.factors_, GLMFactors):
             raise error("A model with estimator= has no GLM coefficients. effects() still works.")
         return self.factors_
 
@@ -192,7 +192,7 @@ class DirectedModel(Explained):
         }
         return pd.DataFrame(table)[(states > 0) == is_softmax].reset_index(drop=True)
 
-    def _node(self, target: int, Y: Array) -> Node:
+    def _node(self, target: int, Y: Array) -> NodeRegression:
         factors = self._regressions()
         network, fitted = factors.network, factors.coefficients
         penalty = glm.Penalty(self.alpha_, self.parent_alpha_)
@@ -206,7 +206,7 @@ class DirectedModel(Explained):
         )
         if fitted.separated[target]:
             alpha = glm.SEPARATION_ALPHA
-        return Node(
+        return NodeRegression(
             factors.families[target],
             dense(fitted.coef[:, columns]).astype(np.float64),
             fitted.intercept[columns],

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from mtgraph import glm
+from mtgraph.distributions.glm_factors import GLMFactors
 from mtgraph.distributions.network import Network
-from mtgraph.distributions.regressions import Regressions
 from mtgraph.features import FeatureEncoder, Scaling
 from mtgraph.models.data import TrainingData
 from mtgraph.partitions import Partitions
@@ -177,11 +177,11 @@ class RegressionFitter:
             sums[target] = weights[rows, target] @ np.maximum(squares, least)
         return sums
 
-    def factors(self, fitted: glm.Coefficients, *, raw: bool = True) -> Regressions:
+    def factors(self, fitted: glm.Coefficients, *, raw: bool = True) -> GLMFactors:
         """The factors for what `glm.fit` made of a `problem`, on `raw` or scaled features."""
         coef, intercept = fitted.coef, fitted.intercept
         if raw:
             coef, intercept = self.encoder.to_raw(coef, intercept)
         parent_coef, intercept = self.scaling.to_raw(fitted.parent_coef, intercept)
         fitted = replace(fitted, coef=coef, parent_coef=parent_coef, intercept=intercept)
-        return Regressions(self.network, self.families, fitted)
+        return GLMFactors(self.network, self.families, fitted)

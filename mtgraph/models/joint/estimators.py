@@ -24,7 +24,7 @@ N_FOLDS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Estimators(Factors):
+class EstimatorFactors(Factors):
     """An estimator for each target, which sees the standardised features and then its parents.
 
     Attributes
@@ -79,7 +79,9 @@ class EstimatorFitter:
     n_jobs: int | None = None
     verbose: Any = None
 
-    def fit(self, data: TrainingData, network: Network, cells: Matrix | None = None) -> Estimators:
+    def fit(
+        self, data: TrainingData, network: Network, cells: Matrix | None = None
+    ) -> EstimatorFactors:
         """Fit on the rows where a target is observed, and where `cells` (n, m) is true if given."""
         self._check(data)
         scaling = InputScaling.of(network, Partitions([data]), self.standardize)
@@ -109,7 +111,7 @@ class EstimatorFitter:
             targets = [start + at for at, _ in zip(range(8), bar, strict=False)]
             fitted += map_threads(fit_target, targets, self.n_jobs)
         members, dispersion = zip(*fitted, strict=True)
-        return Estimators(
+        return EstimatorFactors(
             network, self.encoder, scaling, self.families, members, np.array(dispersion)
         )
 

@@ -28,7 +28,7 @@ class Terms(NamedTuple):
     penalty: Array
 
 
-class Node(NamedTuple):
+class NodeRegression(NamedTuple):
     """One target's regression in raw units.
 
     Attributes
@@ -55,7 +55,7 @@ class Node(NamedTuple):
 class Explained(Model):
     """Adds `effects`, and `glm` for a model that supplies `_node`."""
 
-    def _node(self, target: int, Y: Array) -> Node:
+    def _node(self, target: int, Y: Array) -> NodeRegression:
         """The regression of one column, with its terms' values taken from the codes `Y` (n, m)."""
         raise NotImplementedError
 

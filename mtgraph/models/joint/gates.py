@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.special import logit
 
 from mtgraph.distributions.network import Factors
-from mtgraph.distributions.regressions import Regressions
+from mtgraph.distributions.glm_factors import GLMFactors
 from mtgraph.models.data import TrainingData
 from mtgraph.partitions import Partitions
 from mtgraph.rows import Array, Matrix, one_row, weight_sums
@@ -32,8 +32,7 @@ class Gates:
 
     def penalty_groups(self, data: TrainingData) -> Array:
         """(G,): the levels, with the last ones merged until enough labels are on in them."""
-        by_level = np.bincount(self.levels, data.weights @ data.Y.sign())
-        by_level /= one_row(*weight_sums(data.weights))
+        by_level = np.bincount(self.levels, data.counts @ data.Y.sign())
         n_groups = (by_level[::-1].cumsum() >= MIN_CASES).sum()
         return np.minimum(self.levels, max(n_groups - 1, 0))
 
@@ -55,7 +54,7 @@ class Gates:
         by_level = np.bincount(self.levels, opened) + 0.5, np.bincount(self.levels, reached) + 1
         rates = (opened + np.divide(*by_level)[self.levels]) / (reached + 1)
         is_constant = (opened == 0) | (opened == reached)
-        if not isinstance(factors, Regressions):
+        if not isinstance(factors, GLMFactors):
             members = zip(factors.members, rates, is_constant, strict=True)
             return replace(
                 factors, members=tuple(np.array([1 - r, r]) if c else own for own, r, c in members)
@@ -70,7 +69,7 @@ class Gates:
     def logits(self, factors: Factors, X: Matrix, offset: Array | None) -> Array:
         """(n, m): what `hierarchy_distribution` takes, for features in raw units."""
         base = factors.from_features(X, offset)
-        if isinstance(factors, Regressions):
+        if isinstance(factors, GLMFactors):
             return self.of_scores(base)
         return factors.tables(base) @ self._contrasts(factors.network.space.n_states)
 

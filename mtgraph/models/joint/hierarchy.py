@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from mtgraph import losses
 from mtgraph.distributions.base import Distribution
+from mtgraph.distributions.glm_factors import GLMFactors
 from mtgraph.distributions.hierarchy import hierarchy_distribution
 from mtgraph.distributions.network import Network
-from mtgraph.distributions.regressions import Regressions
 from mtgraph.features import FeatureEncoder, shifted
 from mtgraph.graphs import from_edge_columns
 from mtgraph.hierarchies import require_one_path, with_hierarchy
@@ -151,7 +151,7 @@ class Hierarchy(DirectedModel):
 
     def _can_descend(self, loss: Any) -> bool:
         hierarchy, factors = self.space_.taxonomy, self.factors_
-        is_large = isinstance(factors, Regressions) and sparse.issparse(factors.coefficients.coef)
+        is_large = isinstance(factors, GLMFactors) and sparse.issparse(factors.coefficients.coef)
         is_plain = hierarchy.is_forest and not hierarchy.exclusive and not self.needs_offset_
         is_hamming = losses.for_space(loss, self.space_) is losses.get("hamming")
         return is_large and is_plain and is_hamming

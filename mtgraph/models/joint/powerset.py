@@ -70,7 +70,11 @@ class LabelPowerset(Model):
                 f"{n_sets:,} label sets in {len(data):,} rows are too many for LabelPowerset. "
                 "Use mt.ClassifierChain or mt.BernoulliMixture."
             )
-        shared = {"alpha": self.alpha, "l1_ratio": self.l1_ratio, "n_jobs": self.n_jobs}
+        shared: dict[str, Any] = {
+            "alpha": self.alpha,
+            "l1_ratio": self.l1_ratio,
+            "n_jobs": self.n_jobs,
+        }
         one_target = replace(
             complete, Y=set_of_row[:, None] * 1.0, space=TargetSpace.of_states([n_sets])
         )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mtgraph.features.columns import Columns, fit_categories, read_columns
+from mtgraph.features.columns import FeatureColumns, fit_categories, read_columns
 from mtgraph.models.on_dask.parts import rows_of, stacked
 from mtgraph.models.on_dask.passes import Piece
 from mtgraph.rows import Array, count_rows
@@ -37,7 +37,7 @@ class Survey(NamedTuple):
     n_weighted: int
     n_stored: int
     Y: Any
-    columns: Columns
+    columns: FeatureColumns
     levels: dict[int, pd.DataFrame]
 
     @classmethod
@@ -70,7 +70,7 @@ class Survey(NamedTuple):
             levels,
         )
 
-    def fitted_columns(self) -> Columns:
+    def fitted_columns(self) -> FeatureColumns:
         """What `fit_columns` finds on all the rows."""
         labels = self.columns.labels
         categories = (

@@ -10,7 +10,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 
 from mtgraph.features import FeatureEncoder
-from mtgraph.features.columns import MAX_DENSE_LEVELS, Columns
+from mtgraph.features.columns import MAX_DENSE_LEVELS, FeatureColumns
 from mtgraph.features.encoder import finite_matrix
 from mtgraph.features.kernel import MAX_LANDMARKS
 from mtgraph.features.scaling import fit_partitioned_scaling
@@ -65,7 +65,7 @@ class DaskInput:
         sample = replace(sample, groups=check_groups(drawn.groups, len(sample)))
         return encoder, sample, pieces.map(_training_data, encoder, space, seed)
 
-    def _sizes(self, columns: Columns, space: TargetSpace) -> tuple[int, float]:
+    def _sizes(self, columns: FeatureColumns, space: TargetSpace) -> tuple[int, float]:
         """The number of rows in a piece, and in the sample."""
         n_levels = sum(len(categories.levels) for categories in columns.categories)
         n_scores = np.maximum(space.n_states - 1, 1).sum()
@@ -99,7 +99,7 @@ def _weighted_and_transformed(piece: Piece, transformer: Any) -> Piece:
     return replace(piece, X=X, weights=weights)
 
 
-def _as_numbers(piece: Piece, columns: Columns, space: TargetSpace) -> Piece | None:
+def _as_numbers(piece: Piece, columns: FeatureColumns, space: TargetSpace) -> Piece | None:
     """With X as a matrix and Y as codes, and without the rows of weight 0."""
     Y, weights = as_table(piece.Y), piece.weights
     if isinstance(Y, pd.DataFrame):  # target_names= may have renamed the columns

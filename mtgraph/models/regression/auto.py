@@ -25,7 +25,7 @@ from mtgraph.models.regression.residuals import (
     out_of_fold,
     residual_covariance,
 )
-from mtgraph.models.regression.solvers import Linear, ridge_solver
+from mtgraph.models.regression.solvers import LinearMap, ridge_solver
 from mtgraph.progress import progress
 from mtgraph.rows import Array, Lazy, Matrix, beside
 
@@ -199,7 +199,7 @@ class _Members:
         return dict(zip(MEMBERS, fitters, strict=True))[name]()
 
     @cached_property
-    def ridge(self) -> Linear:
+    def ridge(self) -> LinearMap:
         solver = ridge_solver(self.data, self.n_jobs)
         return solver.solve(solver.penalties("auto", shared=False))
 

@@ -14,7 +14,7 @@ from mtgraph.inference import FactorGraph
 from mtgraph.models.base import Model
 from mtgraph.models.data import TrainingData
 from mtgraph.models.regression.residuals import residual_covariance
-from mtgraph.models.regression.solvers import Linear
+from mtgraph.models.regression.solvers import LinearMap
 from mtgraph.rows import Array, Lazy, linear_scores
 from mtgraph.tables import some
 from mtgraph.targets import Targets, TargetSpace, read_targets
@@ -35,7 +35,7 @@ class LinearRegressor(Model):
 
     family: Any = "gaussian"
 
-    def _fit_linear(self, data: TrainingData) -> tuple[Linear, Array]:
+    def _fit_linear(self, data: TrainingData) -> tuple[LinearMap, Array]:
         """The fit on standardised features, and its out-of-sample predictions (n, m)."""
         raise NotImplementedError
 
@@ -45,7 +45,7 @@ class LinearRegressor(Model):
         self._set_coefficients(linear)
         self.covariance_ = residual_covariance(data.Y - held_out, data)
 
-    def _set_coefficients(self, linear: Linear) -> None:
+    def _set_coefficients(self, linear: LinearMap) -> None:
         coef, self.intercept_ = self.encoder_.to_raw(linear.coef, linear.intercept)
         self.coef_ = coef.T
 

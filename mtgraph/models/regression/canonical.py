@@ -17,7 +17,12 @@ from mtgraph.models.regression.residuals import (
     out_of_fold,
     overall_error,
 )
-from mtgraph.models.regression.solvers import FactorisedRidge, Linear, check_penalty, ridge_solver
+from mtgraph.models.regression.solvers import (
+    FactorisedRidge,
+    LinearMap,
+    check_penalty,
+    ridge_solver,
+)
 from mtgraph.rows import Array, Matrix
 
 # Shrinking across targets does part of the penalty's work, so "auto" also tries weaker ones,
@@ -29,20 +34,20 @@ MAX_RANKS_TRIED = 12
 class Coordinates(NamedTuple):
     """The k canonical coordinates of a fit, the best predicted first."""
 
-    linear: Linear
+    linear: LinearMap
     mean: Array
     forward: Array  # (m, k)
     backward: Array  # (k, m)
     squared_correlations: Array
     n_rows: float
 
-    def shrunk(self, shares: Array) -> Linear:
+    def shrunk(self, shares: Array) -> LinearMap:
         """The fit with `shares` (k,) kept of the coordinates."""
         matrix = np.eye(len(self.mean)) - self.forward * (1 - shares) @ self.backward
         return self.linear.then(matrix, self.mean - self.mean @ matrix)
 
 
-def canonical_coordinates(data: TrainingData, linear: Linear) -> Coordinates:
+def canonical_coordinates(data: TrainingData, linear: LinearMap) -> Coordinates:
     """Solve ``YᵀŶ t = c² YᵀY t``. Collinear targets have fewer coordinates."""
     weights, seen, scale = data.counts, ~np.isnan(data.Y), deviations(data)
     fitted, counts = linear(data.X), weights @ seen
@@ -102,7 +107,7 @@ class CanonicalShrinkage(LinearRegressor):
         """The candidates for G (k,), given squared correlations and the effective size of A."""
         raise NotImplementedError
 
-    def _fit_linear(self, data: TrainingData) -> tuple[Linear, Array]:
+    def _fit_linear(self, data: TrainingData) -> tuple[LinearMap, Array]:
         solver = ridge_solver(data, self.n_jobs)
         is_free = check_penalty(self.alpha) is None and isinstance(solver, FactorisedRidge)
         factors = ALPHA_FACTORS if is_free else (1.0,)

@@ -11,7 +11,7 @@ from mtgraph.graphs import from_edge_columns
 from mtgraph.models.data import TrainingData
 from mtgraph.models.regression.base import LinearRegressor, require_observed
 from mtgraph.models.regression.residuals import residual_covariance, shrunk_correlation
-from mtgraph.models.regression.solvers import Linear, fit_ridge, ridge_solver
+from mtgraph.models.regression.solvers import LinearMap, fit_ridge, ridge_solver
 from mtgraph.rows import Array
 from mtgraph.structure.learn import learn_edges
 
@@ -122,8 +122,8 @@ class GaussianCRF(LinearRegressor):
         )
 
     def _refine_by_em(
-        self, data: TrainingData, linear: Linear, residuals: Array, adjacent: Array
-    ) -> Linear:
+        self, data: TrainingData, linear: LinearMap, residuals: Array, adjacent: Array
+    ) -> LinearMap:
         """Fill the gaps and refit, in turn. An observed cell keeps its first fit's optimism."""
         seen, means = ~np.isnan(data.Y), linear(data.X)
         optimism = np.nan_to_num(residuals - (data.Y - means))

@@ -8,7 +8,7 @@ import pandas as pd
 from mtgraph.models.data import TrainingData
 from mtgraph.models.regression.base import LinearRegressor
 from mtgraph.models.regression.residuals import observed_mean
-from mtgraph.models.regression.solvers import Linear, ridge_solver
+from mtgraph.models.regression.solvers import LinearMap, ridge_solver
 from mtgraph.rows import Array
 
 
@@ -64,7 +64,7 @@ class JamesStein(LinearRegressor):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _fit_linear(self, data: TrainingData) -> tuple[Linear, Array]:
+    def _fit_linear(self, data: TrainingData) -> tuple[LinearMap, Array]:
         solver = ridge_solver(data, self.n_jobs)  # the noise estimate needs the errors of this fit
         self.alpha_ = solver.penalties(self.alpha, shared=False)
         raw, held_out = solver.solve(self.alpha_), solver.held_out(self.alpha_)

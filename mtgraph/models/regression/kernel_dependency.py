@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from mtgraph.models.data import TrainingData
 from mtgraph.models.regression.output_code import Decoder, OutputCodeModel, check_count
 from mtgraph.models.regression.residuals import deviations, observed_mean
-from mtgraph.models.regression.solvers import Linear
+from mtgraph.models.regression.solvers import LinearMap
 from mtgraph.rows import Array, map_blocks
 
 MAX_LANDMARKS = 1000
@@ -93,7 +93,7 @@ class KernelDependency(OutputCodeModel):
         scaled = (Y - mean) / scale
         if self.kernel == "linear":
             axes = self._principal_axes(scaled, data.weights, Y.shape[1])
-            return scaled @ axes, Linear(axes.T * scale, mean)
+            return scaled @ axes, LinearMap(axes.T * scale, mean)
         chosen = _landmark_rows(Y, data)
         features = _rbf_features(scaled, chosen, data.weights)
         codes = features @ self._principal_axes(features, data.weights, MAX_COMPONENTS)

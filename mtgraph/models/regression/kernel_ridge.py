@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from mtgraph.models.data import TrainingData
 from mtgraph.models.regression.residuals import deviations
-from mtgraph.models.regression.solvers import Linear, ridge_solver
+from mtgraph.models.regression.solvers import LinearMap, ridge_solver
 from mtgraph.rows import Array, Matrix, map_blocks
 
 MAX_ITERATIONS = 30
@@ -21,7 +21,7 @@ class MaternRidge:
 
     relevance: Array
     landmarks: Matrix
-    dual: Linear
+    dual: LinearMap
 
     def __call__(self, X: Matrix) -> Array:
         def predict(rows: slice) -> Array:
@@ -47,7 +47,7 @@ def fit_matern_ridge(
     solver = ridge_solver(replace(data, X=features), n_jobs)
     linear = solver.solve(solver.penalties("auto", shared=False))
     dual = linalg.solve_triangular(root, linear.coef, lower=True, trans="T")
-    return MaternRidge(relevance, landmarks, Linear(dual, linear.intercept))
+    return MaternRidge(relevance, landmarks, LinearMap(dual, linear.intercept))
 
 
 def learn_relevance(X: Matrix, Y: Array) -> Array:

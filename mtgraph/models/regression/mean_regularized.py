@@ -13,7 +13,7 @@ from mtgraph.models.data import TrainingData
 from mtgraph.models.regression.base import LabelsOrNumbers, LinearRegressor, independent_labels
 from mtgraph.models.regression.pooling import Cells, PooledProblem
 from mtgraph.models.regression.residuals import N_FOLDS, deviations, residual_covariance
-from mtgraph.models.regression.solvers import Linear, check_penalty
+from mtgraph.models.regression.solvers import LinearMap, check_penalty
 from mtgraph.rows import Array, Lazy, dense, map_threads
 
 MAX_STEPS = 12  # from the first guess at a penalty, in half decades
@@ -148,7 +148,7 @@ class _Tasks:
                     best = ahead
         return penalties(best)
 
-    def fit(self, alpha: float, pooling: float) -> Linear:
+    def fit(self, alpha: float, pooling: float) -> LinearMap:
         fitted = self._solve(
             self.weights, alpha, pooling, np.zeros(self.problem.cells.shape), TOLERANCE
         )
@@ -158,7 +158,7 @@ class _Tasks:
         coef = np.zeros((self.n_features, self.shape[1]))
         coef[self.basis.kept] = slopes
         intercept -= self.problem.centre @ W[1:] + self.origin @ coef
-        return Linear(coef, intercept + self.level)
+        return LinearMap(coef, intercept + self.level)
 
     def residuals(self, alpha: float, pooling: float) -> Array:
         """(n, m): out of fold, for real-valued targets."""

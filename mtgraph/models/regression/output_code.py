@@ -13,7 +13,7 @@ from mtgraph.distributions.gaussian import GaussianDistribution
 from mtgraph.models.data import TrainingData
 from mtgraph.models.regression.base import LabelsOrNumbers, independent_labels, require_observed
 from mtgraph.models.regression.residuals import out_of_fold, residual_covariance
-from mtgraph.models.regression.solvers import Linear, fit_ridge
+from mtgraph.models.regression.solvers import LinearMap, fit_ridge
 from mtgraph.rows import Array, Lazy, Matrix, dense
 
 CALIBRATION_CELLS = 2**20
@@ -49,7 +49,7 @@ class OutputCodeModel(LabelsOrNumbers):
         if not data.space.is_binary:
             require_observed(data)
         linear, self.alpha_, self.decoder_, held_out = self._fit_code(data)
-        self.linear_ = Linear(*self.encoder_.to_raw(linear.coef, linear.intercept))
+        self.linear_ = LinearMap(*self.encoder_.to_raw(linear.coef, linear.intercept))
         self.n_components_ = len(linear.intercept)
         if np.isnan(data.Y).any():  # what fills the gaps has seen every row
             held_out = out_of_fold(self._fit_predict, data)
@@ -58,7 +58,7 @@ class OutputCodeModel(LabelsOrNumbers):
         else:
             self.covariance_ = residual_covariance(data.Y - held_out, data)
 
-    def _fit_code(self, data: TrainingData) -> tuple[Linear, Array, Decoder, Array]:
+    def _fit_code(self, data: TrainingData) -> tuple[LinearMap, Array, Decoder, Array]:
         Y = data.Y
         if np.isnan(Y).any():
             guess = fit_ridge(data, self.alpha, self.n_jobs).linear(data.X)

@@ -4,7 +4,7 @@ from typing import Any
 
 from mtgraph.models.data import TrainingData
 from mtgraph.models.regression.base import LinearRegressor
-from mtgraph.models.regression.solvers import Linear, fit_ridge
+from mtgraph.models.regression.solvers import LinearMap, fit_ridge
 from mtgraph.rows import Array
 
 
@@ -53,6 +53,6 @@ class JointRidge(LinearRegressor):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _fit_linear(self, data: TrainingData) -> tuple[Linear, Array]:
+    def _fit_linear(self, data: TrainingData) -> tuple[LinearMap, Array]:
         linear, self.alpha_, held_out = fit_ridge(data, self.alpha, self.n_jobs)
         return linear, held_out

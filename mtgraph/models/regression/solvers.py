@@ -10,7 +10,7 @@ from mtgraph import glm
 from mtgraph.distributions.gaussian import group_patterns
 from mtgraph.models.data import TrainingData
 from mtgraph.models.regression.residuals import N_FOLDS, observed_mean, out_of_fold
-from mtgraph.models.regression.spectrum import Spectrum
+from mtgraph.models.regression.ridge_path import RidgePath
 from mtgraph.rows import Array, Matrix, dense, linear_scores, map_threads
 
 NESTED_ROWS = 20  # so few flatter the penalty that they choose, so each fold chooses its own
@@ -22,7 +22,7 @@ RELATIVE_ALPHAS = np.logspace(2, -10, 37)  # of the features' total sum of squar
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
+class LinearMap:
     """The map ``X @ coef + intercept``, with `coef` (d, m) and `intercept` (m,)."""
 
     coef: Array
@@ -31,15 +31,15 @@ class Linear:
     def __call__(self, X: Matrix) -> Array:
         return linear_scores(self.coef, self.intercept, X)
 
-    def then(self, matrix: Array, shift: Array) -> "Linear":
+    def then(self, matrix: Array, shift: Array) -> "LinearMap":
         """This map, followed by ``@ matrix + shift``."""
-        return Linear(self.coef @ matrix, self.intercept @ matrix + shift)
+        return LinearMap(self.coef @ matrix, self.intercept @ matrix + shift)
 
 
 class RidgeFit(NamedTuple):
     """A fit, its penalties (m,), and its predictions (n, m) for rows that it did not see."""
 
-    linear: Linear
+    linear: LinearMap
     alpha: Array
     held_out: Array
 
@@ -98,9 +98,9 @@ class IterativeRidge:
         given = check_penalty(alpha)
         return np.full(self.data.Y.shape[1], self._choose(shared) if given is None else given)
 
-    def solve(self, alpha: Array) -> Linear:
+    def solve(self, alpha: Array) -> LinearMap:
         fitted = glm.fit(self._problem(), glm.Penalty(alpha), n_jobs=self.n_jobs)
-        return Linear(dense(fitted.coef), fitted.intercept)
+        return LinearMap(dense(fitted.coef), fitted.intercept)
 
     def held_out(self, alpha: Array) -> Array:
         """(n, m): out-of-sample predictions, at least for the observed cells."""
@@ -129,7 +129,7 @@ class IterativeRidge:
 
 
 class FactorisedRidge(IterativeRidge):
-    """One `Spectrum` for each of `parts`: some rows, and the targets observed in just those."""
+    """One `RidgePath` for each of `parts`: some rows, and the targets observed in just those."""
 
     def __init__(
         self, data: TrainingData, n_jobs: int | None, parts: list[tuple[Array, Array]]
@@ -137,41 +137,41 @@ class FactorisedRidge(IterativeRidge):
         super().__init__(data, n_jobs)
         leaving = _leaving_weights(data)
 
-        def factorise(part: tuple[Array, Array]) -> tuple[Array, Array, Spectrum]:
+        def factorise(part: tuple[Array, Array]) -> tuple[Array, Array, RidgePath]:
             rows, targets = part
             some = data if len(rows) == len(data) else data[rows]
-            return *part, Spectrum(some.X, some.Y.take(targets, 1), some.weights, leaving[rows])
+            return *part, RidgePath(some.X, some.Y.take(targets, 1), some.weights, leaving[rows])
 
         self.parts = map_threads(factorise, parts, n_jobs)
 
-    def solve(self, alpha: Array) -> Linear:
+    def solve(self, alpha: Array) -> LinearMap:
         coef, intercept = np.zeros((self.data.X.shape[1], len(alpha))), np.zeros(len(alpha))
-        for _, targets, spectrum in self.parts:
-            coef[:, targets], intercept[targets] = spectrum.solve(alpha[targets])
-        return Linear(coef, intercept)
+        for _, targets, path in self.parts:
+            coef[:, targets], intercept[targets] = path.solve(alpha[targets])
+        return LinearMap(coef, intercept)
 
     def held_out(self, alpha: Array) -> Array:
         predictions = self.data.Y.copy()
-        for rows, targets, spectrum in self.parts:
+        for rows, targets, path in self.parts:
             cells = np.ix_(rows, targets) if len(targets) < len(alpha) else rows
-            predictions[cells] -= spectrum.left_out_residuals(alpha[targets])
+            predictions[cells] -= path.left_out_residuals(alpha[targets])
         return predictions
 
     def degrees_of_freedom(self, alpha: Array) -> Array:
         degrees = np.zeros(len(alpha))
-        for _, targets, spectrum in self.parts:
-            degrees[targets] = spectrum.degrees_of_freedom(alpha[targets])
+        for _, targets, path in self.parts:
+            degrees[targets] = path.degrees_of_freedom(alpha[targets])
         return degrees
 
     def _choose(self, shared: bool) -> Any:
-        size = max((spectrum.values.sum() for *_, spectrum in self.parts), default=0)
+        size = max((path.values.sum() for *_, path in self.parts), default=0)
         alphas = RELATIVE_ALPHAS * (size or 1.0)
         log_likelihood = np.zeros((len(alphas), self.data.Y.shape[1]))
-        for _, targets, spectrum in self.parts:
-            errors = np.nan_to_num(spectrum.errors(alphas)) + 1e-300
-            n_rows = (spectrum.weights / spectrum.leaving).sum()
+        for _, targets, path in self.parts:
+            errors = np.nan_to_num(path.errors(alphas)) + 1e-300
+            n_rows = (path.weights / path.leaving).sum()
             log_likelihood[:, targets] = -n_rows / 2 * np.log(errors / errors.min(axis=0))
-            spare = np.maximum(n_rows - 1 - spectrum.degrees_of_freedom(alphas), 1e-3)
+            spare = np.maximum(n_rows - 1 - path.degrees_of_freedom(alphas), 1e-3)
             log_likelihood[:, targets] -= LUCK / spare[:, None]
         log_likelihood -= log_likelihood.max(axis=0)
         if shared:

@@ -12,7 +12,7 @@ import mtgraph as mt
 from benchmarks.graphs import planted_tree
 from mtgraph.inference import engine_for
 from mtgraph.models.joint.undirected.layout import PairLayout
-from mtgraph.models.joint.undirected.likelihood import Examples, Likelihood, PseudoLikelihood
+from mtgraph.models.joint.undirected.likelihood import Examples, JointLikelihood, PseudoLikelihood
 from mtgraph.targets import TargetSpace
 
 TRIANGLE = mt.graphs.complete(3)
@@ -81,7 +81,7 @@ def test_gradients_are_right_and_add_over_blocks(is_pseudo, n_edge_rows):
     Y = np.where(rng.random(filled.shape) < 0.2, np.nan, filled)
     rows = Examples(np.c_[np.ones(20), rng.normal(size=(20, 2))], Y, rng.random(20), None, filled)
     margin = mt.losses.Hamming()
-    objective = Likelihood(layout, margin, engine_for(layout.graph))
+    objective = JointLikelihood(layout, margin, engine_for(layout.graph))
     if is_pseudo:
         objective = PseudoLikelihood(layout, margin, n_edge_rows > 1)
     W, dW = rng.normal(size=(2, 3, layout.n_columns))

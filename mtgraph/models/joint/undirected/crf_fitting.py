@@ -102,14 +102,15 @@ class Trainer:
 
         Those on features are no lower than `least`.
         """
-        alphas = np.array([alpha, 1.0 if self.is_pseudo else 0.3, 10 * alpha])
+        unit = float(one_row(*weight_sums(self.rows.weights)))
+        alphas = np.array([alpha, unit * (1.0 if self.is_pseudo else 0.3), 10 * alpha])
         if held_out[0].min() == 1:  # a single distinct row
             return alphas
         folds = [(self._share(1 - held), self._share(held)) for held in held_out]
         found = [self.start] * len(folds)
 
         def penalties(position: Array) -> Array:
-            return np.maximum(10 ** position[:, 0], [least, LEAST_EDGE_ALPHA, least])
+            return np.maximum(10 ** position[:, 0], [least, unit * LEAST_EDGE_ALPHA, least])
 
         def held_out_loss(position: Array) -> Array:
             total, alphas = 0.0, penalties(position)

@@ -22,7 +22,7 @@ _MAX_PASSES = 10
 _DAMPING = 0.5  # whole steps make the intercepts swing while the caches are thin
 
 
-class Outcome(NamedTuple):
+class Convergence(NamedTuple):
     """The objective, the share of it that may be left to gain, and whether that bound is proved."""
 
     objective: float
@@ -84,7 +84,7 @@ class DualSolver:
     def couplings(self) -> Array:
         return np.maximum(self.shared, self.floors[np.argsort(self.order)])[self.layout.n_columns :]
 
-    def solve(self, alpha: float, tolerance: float, rounds: Iterable[int]) -> Outcome:
+    def solve(self, alpha: float, tolerance: float, rounds: Iterable[int]) -> Convergence:
         """Work until the duality gap is `tolerance` of the objective, or the `rounds` run out."""
         self.stored *= self.alpha / alpha
         self.shared[self.layout.n_columns :] *= self.alpha / alpha
@@ -102,7 +102,7 @@ class DualSolver:
                     break
             objective, proved = self._separate()
         gap = max(1 - bound / objective, 0.0) if objective else 0.0
-        return Outcome(float(objective), float(gap), bool(proved))
+        return Convergence(float(objective), float(gap), bool(proved))
 
     def _intercept_rate(self, alpha: float) -> float:
         """The intercepts move like the coefficients of a feature with this square.
@@ -139,8 +139,17 @@ class DualSolver:
             rows,
             *self.rows,
             (self.norms + self.intercept_rate) / self.alpha,
-            *(self.cache, self.costs, self.duals, self.order, self.starts, self.floors),
-            *(self.stored, self.shared, self.pull, self.alpha, self.intercept_rate),
+            self.cache,
+            self.costs,
+            self.duals,
+            self.order,
+            self.starts,
+            self.floors,
+            self.stored,
+            self.shared,
+            self.pull,
+            self.alpha,
+            self.intercept_rate,
         )
         # The method of multipliers: it frees the intercepts from the penalty that the steps imply.
         unmet = self.pull / self.alpha - INTERCEPT_SHARE * self.intercept

@@ -49,7 +49,7 @@ class Examples:
         return Columns(self.X, self.X.dtype)
 
 
-class Terms(NamedTuple):
+class Evaluation(NamedTuple):
     """A weighted sum of losses, and its gradients for the scores and for the couplings."""
 
     value: float
@@ -68,15 +68,15 @@ class Objective(ABC):
 
     def __call__(
         self, W: Array, J: Array, rows: Examples, smoothing: Array, n_jobs: int | None = 1
-    ) -> Terms:
+    ) -> Evaluation:
         """The loss of `rows` and its gradients for W and J. `smoothing` (K,) is added to each z."""
         layout, is_shared = self.layout, len(J) == 1
         scores, couplings = self.scores(W, J, rows)
         targets = replace(rows, X=None)
 
-        def on_block(part: slice) -> Terms:
+        def on_block(part: slice) -> Evaluation:
             own = couplings if is_shared else couplings[part]
-            return self._terms(scores[part], own, targets.take(part))
+            return self._evaluate(scores[part], own, targets.take(part))
 
         blocks = map_threads(on_block, row_blocks(len(scores), self.cells_per_row), n_jobs)
         values, by_scores, by_couplings = zip(*blocks, strict=True)
@@ -85,8 +85,10 @@ class Objective(ABC):
             extra = rows.weights[:, None] * smoothing * ~np.isnan(rows.Y)[:, layout.owners]
             value, slopes = value - np.vdot(extra, scores), slopes - extra
         backward = rows.columns.backward
-        for_J = sum(by_couplings)[None] if is_shared else backward(np.vstack(by_couplings))
-        return Terms(value, backward(slopes), for_J)
+        for_J = (
+            np.sum(by_couplings, axis=0)[None] if is_shared else backward(np.vstack(by_couplings))
+        )
+        return Evaluation(value, backward(slopes), for_J)
 
     def scores(self, W: Array, J: Array, rows: Examples) -> tuple[Array, Array]:
         """The scores (n, K), and the couplings (P,) or (n, P)."""
@@ -98,7 +100,7 @@ class Objective(ABC):
         )
 
     @abstractmethod
-    def _terms(self, scores: Array, couplings: Array, rows: Examples) -> Terms:
+    def _evaluate(self, scores: Array, couplings: Array, rows: Examples) -> Evaluation:
         """The loss of one block, with gradients in the shapes of `scores` and `couplings`."""
 
     def _costs(self, Y: Array) -> Array | float:
@@ -107,7 +109,7 @@ class Objective(ABC):
         return 0.0
 
 
-class Likelihood(Objective):
+class JointLikelihood(Objective):
     """Minus the log-probability of what was observed. A `margin` adds its cost inside log Z."""
 
     def __init__(self, layout: PairLayout, margin: losses.Loss | None, engine: Engine) -> None:
@@ -117,7 +119,7 @@ class Likelihood(Objective):
             self.enumeration = Enumeration(layout, margin)
             self.cells_per_row = int(layout.space.n_outcomes)
 
-    def _terms(self, scores: Array, couplings: Array, rows: Examples) -> Terms:
+    def _evaluate(self, scores: Array, couplings: Array, rows: Examples) -> Evaluation:
         Y, weights, extra = rows.Y, rows.weights, 0.0
         if isinstance(self.margin, losses.SubsetZeroOne):
             extra, weights = self._subset_margin(scores, couplings, Y, weights)
@@ -127,19 +129,19 @@ class Likelihood(Objective):
             expected = _enumerated(self.enumeration, scores, couplings, Y, weights)
         observed = self._observed(scores, couplings, Y, weights)
         value, *gradients = (a - b for a, b in zip(expected, observed, strict=True))  # type: ignore[operator]
-        return Terms(value + extra, *gradients)
+        return Evaluation(value + extra, *gradients)
 
     def _expected(
         self, scores: Array, couplings: Array, tilt: Array | float, weights: Array
-    ) -> Terms:
+    ) -> Evaluation:
         """Log Z under a `tilt` of the states' scores, and its gradients."""
         layout, is_shared = self.layout, couplings.ndim == 1
         unary, tables = layout.unary(scores) + tilt, layout.tables(couplings)
         log_z, states, pairs = self.engine.beliefs(unary, tables, weights if is_shared else None)
         pairs = pairs[..., layout.entries] * (1 if is_shared else weights[:, None])
-        return Terms(weights @ log_z, weights[:, None] * states[:, layout.states], pairs)
+        return Evaluation(weights @ log_z, weights[:, None] * states[:, layout.states], pairs)
 
-    def _observed(self, scores: Array, couplings: Array, Y: Array, weights: Array) -> Terms:
+    def _observed(self, scores: Array, couplings: Array, Y: Array, weights: Array) -> Evaluation:
         """The same over the outcomes that agree with `Y`: just one, if it has no gaps."""
         layout = self.layout
         if np.isnan(Y).any():
@@ -150,7 +152,9 @@ class Likelihood(Objective):
             pairs = layout.pair_sums(weighted, z)
         else:
             pairs = weighted[:, layout.left] * z[:, layout.right]
-        return Terms(float(np.vdot(weighted, scores) + np.vdot(pairs, couplings)), weighted, pairs)
+        return Evaluation(
+            float(np.vdot(weighted, scores) + np.vdot(pairs, couplings)), weighted, pairs
+        )
 
     def _evidence(self, Y: Array) -> Array:
         tilt = evidence_from_codes(self.layout.space, Y).tilt
@@ -174,11 +178,11 @@ class Likelihood(Objective):
 
 def _enumerated(
     enumeration: Enumeration, scores: Array, couplings: Array, Y: Array, weights: Array
-) -> Terms:
+) -> Evaluation:
     log_z, mass = normalise(enumeration.augmented(scores, couplings, Y))
     mass *= weights[:, None]
     pairs = (mass.sum(axis=0) if couplings.ndim == 1 else mass) @ enumeration.products
-    return Terms(weights @ log_z, mass @ enumeration.z, pairs)
+    return Evaluation(weights @ log_z, mass @ enumeration.z, pairs)
 
 
 class PseudoLikelihood(Objective):
@@ -195,7 +199,7 @@ class PseudoLikelihood(Objective):
             )
         super().__init__(layout, margin, layout.n_pairs if by_row else layout.n_columns // 4)
 
-    def _terms(self, scores: Array, couplings: Array, rows: Examples) -> Terms:
+    def _evaluate(self, scores: Array, couplings: Array, rows: Examples) -> Evaluation:
         layout = self.layout
         z = layout.indicators(rows.Y if rows.filled is None else rows.filled)
         fields = scores + self._from_neighbours(z, couplings)
@@ -208,7 +212,9 @@ class PseudoLikelihood(Objective):
         else:
             left, right = layout.left, layout.right
             pairs = slopes[:, left] * z[:, right] + z[:, left] * slopes[:, right]
-        return Terms(float(np.vdot(counted, log_z) - np.vdot(weights * z, fields)), slopes, pairs)
+        return Evaluation(
+            float(np.vdot(counted, log_z) - np.vdot(weights * z, fields)), slopes, pairs
+        )
 
     def _from_neighbours(self, z: Array, couplings: Array) -> Array:
         """(n, K): what the other targets add to each score."""
