@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+__all__ = ["election_survey", "synthetic"]
+
 SYNTHETIC_PROBLEMS = ("independent", "dependent", "xor")
 
 

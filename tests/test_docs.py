@@ -40,3 +40,8 @@ def test_links_lead_somewhere(page):
 def test_tutorial_draws_its_picture(script):
     runpy.run_path(str(script), run_name="__main__")
     assert Path(script.with_suffix(".png").name).stat().st_size > 0
+
+
+def test_the_api_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs" / "build_api.py"))
+    assert script["PAGE"].read_text("utf-8") == script["build"](), "run docs/build_api.py"

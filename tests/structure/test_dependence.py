@@ -52,3 +52,13 @@ def test_names_states_constants_and_a_graph():
     assert table.loc[0, ["source", "target"]].tolist() == ["size=XL", "big"]
     assert table[table.target == "never"].conditional_p.isna().all()
     assert len(mt.dependence(X, Y, graph=nx.Graph([("big", "size")]))) == 3
+
+
+@pytest.mark.parametrize("family", ["poisson", "negbin"])
+def test_wild_counts_give_power_without_false_discoveries(family):
+    rng, n = np.random.default_rng(0), 600
+    X, noise = rng.normal(size=(n, 2)), rng.normal(size=(n, 20))
+    noise[:, 1] = noise[:, 0]
+    Y = rng.poisson(np.exp(X[:, :1] + 1.5 * noise)) * (rng.random((n, 20)) < 0.8)
+    found = mt.dependence(X, Y, family=family).query("conditional_p < 0.05")
+    assert found[["source", "target"]].to_numpy().tolist() == [[0, 1]]
