@@ -12,7 +12,6 @@ from mtgraph.models.trees import Trees
 from mtgraph.rows import Array, Matrix, count_threads, with_int32_indices
 
 MAX_SPLIT_TARGETS = 24
-MAX_DENSE_CELLS = 2**25  # scikit-learn splits dense features several times as fast
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +54,6 @@ def grow(X: Matrix, targets: Array, weights: Array, n_jobs: int | None, **option
     """A fitted scikit-learn forest."""
     if options.get("max_features") is None:
         options["max_features"] = min(X.shape[1], int(4 * X.shape[1] ** 0.5))
-    if sparse.issparse(X):
-        X = X.toarray() if np.prod(X.shape) <= MAX_DENSE_CELLS else with_int32_indices(X)
     forest = ExtraTreesRegressor(n_jobs=count_threads(n_jobs), **options)
-    return forest.fit(X, targets[:, 0] if targets.shape[1] == 1 else targets, weights)
+    y = targets[:, 0] if targets.shape[1] == 1 else targets
+    return forest.fit(with_int32_indices(X), y, weights)

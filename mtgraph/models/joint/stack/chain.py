@@ -10,8 +10,8 @@ from sklearn.utils.extmath import randomized_svd
 from mtgraph import glm
 from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.directed import directed_distribution
+from mtgraph.distributions.glm_factors import GLMFactors
 from mtgraph.distributions.network import Network
-from mtgraph.distributions.regressions import Regressions
 from mtgraph.models.joint.directed_fit import families_of
 from mtgraph.models.joint.stack.task import Task
 from mtgraph.models.joint.states import by_state, holds, indicators, log_normalised
@@ -36,7 +36,7 @@ class ResidualChain:
     for the main components of the logits, whose `loadings` are (2 M, R).
     """
 
-    factors: Regressions
+    factors: GLMFactors
     loadings: Array
     penalty: float
 
@@ -116,7 +116,7 @@ class _Fitter:
             dispersion=np.ones(m),
             separated=np.zeros(m, bool),
         )
-        factors = Regressions(self.network, families_of(self.codes), by_target)
+        factors = GLMFactors(self.network, families_of(self.codes), by_target)
         return ResidualChain(factors, self.loadings, float(np.mean(self.penalty.parent_alpha)))
 
     def _residuals(self, Y: Array) -> Array:

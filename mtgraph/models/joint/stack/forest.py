@@ -13,6 +13,7 @@ from mtgraph.rows import Array, Matrix, dense
 
 SHARE_LEFT_OUT = 0.3
 MAX_SPARSE_COLUMNS = 2000
+MAX_DEPTH = 100  # on sparse features a tree is otherwise nearly as deep as the rows are many
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,11 @@ def fit_forest(
     gaps = (np.arange(n_folds) - np.arange(n_folds)[:, None]) % n_folds
     left_out = (gaps < SHARE_LEFT_OUT * n_folds - 1e-9) & (n_folds > 1)
     targets = split_targets(task.filled, data.seed)
-    options = {"n_estimators": -(-n_trees // n_folds), "min_samples_leaf": leaf_size}
+    options = {
+        "n_estimators": -(-n_trees // n_folds),
+        "min_samples_leaf": leaf_size,
+        "max_depth": MAX_DEPTH,
+    }
     batches = [
         grow(data.X[rows], targets[rows], data.weights[rows], n_jobs, random_state=seed, **options)
         for seed, rows in enumerate(~left_out[:, task.folds], data.seed)
