@@ -67,7 +67,7 @@ class FeatureEncoder:
         return self.scaling.standardize(features) if self.kernel is None else features
 
     def with_kernel(self, matrix: Matrix, Y: Matrix, seed: int) -> "FeatureEncoder":
-        """With an RBF map that is fitted on some output of `FeatureColumns.matrix`, and its codes `Y`."""
+        """With an RBF map fitted on some output of `FeatureColumns.matrix`, and its codes `Y`."""
         return replace(self, kernel=fit_kernel_map(self.standardize(self.expand(matrix)), Y, seed))
 
     def to_raw(self, coef: Matrix, intercept: Array) -> tuple[Matrix, Array]:

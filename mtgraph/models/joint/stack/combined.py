@@ -13,7 +13,7 @@ from mtgraph.distributions.table import TableDistribution
 from mtgraph.models.joint.stack.calibration import Calibration, fit_calibration
 from mtgraph.models.joint.stack.chain import ResidualChain, fit_chain
 from mtgraph.models.joint.stack.gates import MatchedGates, fit_gates
-from mtgraph.models.joint.stack.ranker import Ranker, fit_ranker
+from mtgraph.models.joint.stack.ranker import SetRanker, fit_ranker
 from mtgraph.models.joint.stack.task import Scores, Task
 from mtgraph.rows import Array, Lazy, Rows
 from mtgraph.targets import Targets, TargetSpace
@@ -36,7 +36,7 @@ class Combination:
     space: TargetSpace
     calibration: Calibration
     dependence: ResidualChain | MatchedGates
-    ranker: Ranker | None
+    ranker: SetRanker | None
     sets: Array
     lists_empty_set: bool
     log_loss: float

@@ -21,7 +21,7 @@ LOWEST_SCORE = (
 
 
 @dataclass(frozen=True, eq=False)
-class Ranker:
+class SetRanker:
     """K sets, by their `labels` (K, M) as CSR and their training `counts` (K,).
 
     A set's score is the first of its `terms`, plus the others weighted by `coef`.
@@ -77,7 +77,7 @@ class RankerFit(NamedTuple):
         The mean joint log-loss, and the mean share that it leaves to the other model.
     """
 
-    ranker: Ranker
+    ranker: SetRanker
     gain: float
     log_loss: float
     other_share: float
@@ -90,7 +90,7 @@ def fit_ranker(
     n_sets, complete = len(task.sets), ~np.isnan(task.data.Y[: len(logits)]).any(axis=1)
     rows = np.flatnonzero(complete)[: MAX_TRAINING_CELLS // n_sets]
     labels = sparse.csr_array(indicators(task.data.space, task.sets), dtype=np.float64)
-    ranker = Ranker(labels, task.data.weights @ task.in_set, task.prior, np.empty(0))
+    ranker = SetRanker(labels, task.data.weights @ task.in_set, task.prior, np.empty(0))
     counts = (task.outside @ task.in_set)[task.folds[rows]]
     terms = ranker.terms(logits[rows], [scores[rows] for scores in set_scores], counts, np.float32)
     # A set that only the row's own fold shows would not be on the list.
