@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from mtgraph.models.joint.stack.linear import fit_linear
 from mtgraph.models.joint.stack.neighbours import fit_neighbours
 from mtgraph.models.joint.stack.perceptron import fit_perceptrons
 from mtgraph.models.joint.stack.task import Member, Scores, Squashing, Task
+from mtgraph.parameters import check_positive
 from mtgraph.progress import progress
 from mtgraph.rows import Array, Lazy, Matrix
 from mtgraph.targets import Targets, read_targets
@@ -110,8 +110,7 @@ class AutoClassifier(Model):
         return targets if self.graph is None else with_hierarchy(targets, self.graph)
 
     def _fit(self, data: TrainingData) -> None:
-        if not (isinstance(self.effort, Real) and 0 < self.effort < np.inf):
-            raise ValueError(f"effort must be a positive number, not {self.effort!r}.")
+        check_positive(self.effort, "effort")
         self.squashing_: Squashing = Squashing.of(data.X, data.weights)
         most_judged = int(JUDGED_ROWS * min(self.effort, self.effort**0.33)) + 100
         task = Task.of(replace(data, X=self.squashing_(data.X)), most_judged)
@@ -148,7 +147,9 @@ def _plan(
         "exponential kernel": partial(fit_kernel, task, Geometry(even, is_sparse, False), False),
         "forest": partial(fit_forest, task, n_trees, max(3, n_rows // 10_000), n_jobs),
     }
-    if not task.folds.any():  # the others need rows to spare
+    if not np.ptp(
+        task.held_out[:, : task.n_judged].argmax(axis=0)
+    ):  # the others need rows to spare
         return plan
     plan["neighbours"] = partial(fit_neighbours, task, Geometry(rarity, True, True))
     if X.size * n_labels <= LINEAR_WORK * effort:

@@ -1,7 +1,6 @@
 """A mixture of experts, each with independent targets, under a softmax gate."""
 
 from functools import partial
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -18,11 +17,12 @@ from mtgraph.models.base import Model
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.directed_fit import families_of
 from mtgraph.models.joint.states import by_state, holds, log_normalised
+from mtgraph.models.penalty import penalty_for
+from mtgraph.parameters import check_count, check_penalty
 from mtgraph.progress import progress
 from mtgraph.rows import Array, Lazy, check_size, dense, linear_scores
 from mtgraph.targets import TargetSpace
 
-N_FOLDS = 5
 N_STARTS = 5
 START_ROUNDS = 30
 NEWTON_STEPS = 2  # an M step need only improve the fit
@@ -91,9 +91,8 @@ class BernoulliMixture(Model):
         self.verbose = verbose
 
     def _fit(self, data: TrainingData) -> None:
-        for name in ("n_components", "max_iter"):
-            if not (isinstance(count := getattr(self, name), Integral) and int(count) > 0):
-                raise ValueError(f"{name} must be a positive whole number, not {count!r}.")
+        check_count(self.n_components, "n_components")
+        check_count(self.max_iter, "max_iter")
         check_size((len(data), self.n_components, int(data.space.starts[-1])), 16)
         steps = _Steps(data, self.n_components)
         shares = steps.first_shares()
@@ -116,13 +115,9 @@ class BernoulliMixture(Model):
         self.n_iter_ = len(log_likelihoods) - 1
 
     def _penalty(self, problem: glm.Problem, data: TrainingData) -> glm.Penalty:
-        if isinstance(self.alpha, str) and self.alpha == "auto":
-            held_out = data.held_out(N_FOLDS)
-            return glm.choose_penalty(problem, held_out, self.l1_ratio, n_jobs=self.n_jobs)
-        if not isinstance(self.alpha, Real):
-            raise ValueError(f"alpha must be 'auto' or a number, not {self.alpha!r}.")
         # An expert's rows are often separable, so that no unpenalised optimum exists.
-        return glm.Penalty(self.alpha or glm.SEPARATION_ALPHA, l1_ratio=self.l1_ratio)
+        alpha = glm.SEPARATION_ALPHA if check_penalty(self.alpha) == 0 else self.alpha
+        return penalty_for(problem, data, alpha, self.l1_ratio, self.n_jobs)
 
     def _distribution(self, X: Lazy, offset: Array | None) -> Distribution:
         space, width = self.space_, len(self.space_.marginal_columns[0])

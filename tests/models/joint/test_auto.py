@@ -135,6 +135,12 @@ def test_groups_keep_near_copies_from_flattering_the_members():
     assert quick().fit(X, Y, groups=groups).summary()["explained"].max() < 0.1
 
 
+def test_a_lone_group_is_no_grouping():
+    X, Y, _ = curved(60)
+    grouped = quick().fit(X, Y, groups=np.zeros(60))
+    assert_array_equal(grouped.predict_proba(X), quick().fit(X, Y).predict_proba(X))
+
+
 @pytest.mark.parametrize("density", [0.1, 0.6])
 def test_weights_repeat_rows_and_formats_agree(density):
     rng = np.random.default_rng(0)

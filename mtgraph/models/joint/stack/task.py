@@ -142,6 +142,8 @@ class Task:
 
 def _merged(data: TrainingData) -> TrainingData:
     """One row for each distinct row and fold, so that a weight equals repeating the row."""
+    if data.groups is not None and not np.ptp(data.groups):  # a lone group cannot be held out
+        data = replace(data, groups=None)
     held = data.held_out(N_FOLDS)
     folds, rows = np.nonzero(held)
     keys = data.distinct_rows()[rows] * N_FOLDS + folds
