@@ -13,6 +13,7 @@ from mtgraph.distributions.block import Block, BlockStatistics
 from mtgraph.distributions.events import event_probability
 from mtgraph.distributions.noise import Noise
 from mtgraph.errors import ApproximationWarning
+from mtgraph.parameters import check_count
 from mtgraph.rows import Array, check_size, dense, map_blocks
 from mtgraph.tables import require_same_order, some
 from mtgraph.targets import read_evidence
@@ -96,10 +97,11 @@ class Distribution(Block):
         self.space.require(
             self.space.is_count | (self.space.n_states > 0), "top_labels()", "discrete or count"
         )
+        check_count(k, "k")
 
         def best(block: Self) -> tuple[Array, Array]:
             marginals = block._coherent_marginals()
-            order = np.argsort(-marginals, axis=1, kind="stable")[:, : _positive(k, "k")]
+            order = np.argsort(-marginals, axis=1, kind="stable")[:, :k]
             return order, np.take_along_axis(marginals, order, axis=1)
 
         labels, probabilities = self._map(best)
@@ -162,7 +164,8 @@ class Distribution(Block):
 
         `k` is cut to the number of outcomes. Places beyond the possible ones have ``-inf``.
         """
-        k = int(min(_positive(k, "k"), self.space.n_outcomes))
+        check_count(k, "k")
+        k = int(min(k, self.space.n_outcomes))
         check_size((len(self), k, self.space.n_targets))
         outcomes, log_probs, proved = self._map(lambda block: block._top_k(k), k * self._cells)
         if not proved.all() and self.is_exact("top_k"):
@@ -171,7 +174,8 @@ class Distribution(Block):
 
     def sample(self, size: int, random_state: Any = None) -> Array:
         """(n, size, m): independent draws."""
-        check_size((len(self), _positive(size, "size"), self.space.n_targets))
+        check_count(size, "size")
+        check_size((len(self), size, self.space.n_targets))
         noise = Noise((int(np.random.default_rng(random_state).integers(2**63)),), shared=False)
 
         def draw(rows: slice) -> Array:
@@ -310,12 +314,6 @@ class Distribution(Block):
 
     def _row_name(self, row: int) -> str:
         return str(row) if self.index is None else some([self.index[row]])
-
-
-def _positive(count: Any, name: str) -> int:
-    if not isinstance(count, int | np.integer) or count < 1:
-        raise ValueError(f"{name} must be a positive whole number, not {count!r}.")
-    return int(count)
 
 
 def _warn_estimated(what: str) -> None:

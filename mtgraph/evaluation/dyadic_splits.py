@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_random_state
 
+from mtgraph.models.data import draw_seed
 from mtgraph.models.dyadic.settings import cell_folds, check_setting, count_units
 from mtgraph.rows import Array, dense
 from mtgraph.targets.space import as_table
@@ -60,5 +60,5 @@ class DyadicKFold:
                 f"Y of shape {observed.shape} allows at most {n_units} folds in the setting "
                 f"{self.setting!r}, but n_splits is {self.n_splits}."
             )
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        rng = np.random.default_rng(draw_seed(self.random_state))
         return cell_folds(observed, self.setting, self.n_splits, rng if self.shuffle else None)

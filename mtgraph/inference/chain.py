@@ -8,6 +8,7 @@ import numpy as np
 
 from mtgraph.inference.chain_kernels import draw_labels, draw_outcomes, enumerate_outcomes
 from mtgraph.inference.chain_search import LOOKAHEAD, beam_search, branch_and_bound, score_outcomes
+from mtgraph.parameters import check_count
 from mtgraph.rows import Array
 
 FIRST_NODES = 2048  # most rows are proved within these, and need no beam to start from
@@ -26,9 +27,8 @@ class ModeSearch:
     max_nodes: int = 2**14
 
     def __post_init__(self) -> None:
-        for name, count in [("beam", self.beam), ("max_nodes", self.max_nodes)]:
-            if count is not None and not (isinstance(count, int | np.integer) and count > 0):
-                raise ValueError(f"{name} must be a positive whole number, not {count!r}.")
+        check_count(self.beam, "beam", optional=True)
+        check_count(self.max_nodes, "max_nodes")
         if not 0 <= self.cutoff <= 1:
             raise ValueError(f"cutoff is a probability between 0 and 1, not {self.cutoff!r}.")
 

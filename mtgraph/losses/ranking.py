@@ -8,6 +8,7 @@ import numpy as np
 from mtgraph.losses.base import Loss
 from mtgraph.losses.sizes import SizeExpansion, expand
 from mtgraph.losses.statistics import Statistics
+from mtgraph.parameters import check_count
 from mtgraph.rows import Array
 from mtgraph.targets import TargetSpace
 
@@ -70,8 +71,7 @@ class PrecisionAtK(Loss):
     decides_numbers = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.k, int | np.integer) or self.k < 1:
-            raise ValueError(f"k must be a positive whole number, not {self.k!r}.")
+        check_count(self.k, "k")
 
     def evaluate(self, space: TargetSpace, Y: Array, H: Array) -> Array:
         observed = ~np.isnan(Y)

@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics import r2_score
-from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_state
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,7 +17,7 @@ from mtgraph import losses
 from mtgraph.distributions.base import Distribution
 from mtgraph.features import FeatureEncoder, fit_encoder
 from mtgraph.glm import Family
-from mtgraph.models.data import TrainingData, check_groups, check_offset
+from mtgraph.models.data import TrainingData, check_groups, check_offset, draw_seed
 from mtgraph.models.lazily import lazily_on_dask
 from mtgraph.partitions import is_dask, refuse_dask
 from mtgraph.rows import Array, Lazy, check_weights, dense
@@ -237,7 +237,7 @@ class Model(BaseEstimator):
             delattr(self, name)
         self.space_ = space
         self.needs_offset_ = needs_offset
-        self.seed_ = int(check_random_state(self.random_state).randint(2**31 - 1))
+        self.seed_ = draw_seed(self.random_state)
 
     def _end_fit(self) -> None:
         """Mark the model as fitted, which one whose `_fit` failed is not."""

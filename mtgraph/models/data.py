@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.utils import check_random_state
 
 from mtgraph.rows import Array, Matrix, Rows, one_row, weight_sums
 from mtgraph.tables import as_pandas, select_columns
 from mtgraph.targets import Targets, TargetSpace
+
+N_FOLDS = 5  # inner folds, unless a model is too costly to refit so often
 
 
 @dataclass(frozen=True)
@@ -147,3 +150,8 @@ def check_offset(offset: Any, space: TargetSpace, n_rows: int) -> Array | None:
             "It is on the link scale, such as log(exposure), so an exposure must be positive."
         )
     return values
+
+
+def draw_seed(random_state: Any) -> int:
+    """One seed from scikit-learn's `random_state`: None, a number or a ``RandomState``."""
+    return int(check_random_state(random_state).randint(2**31 - 1))

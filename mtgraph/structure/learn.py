@@ -1,7 +1,6 @@
 """Learn a graph from the dependence that remains given x."""
 
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import networkx as nx
@@ -9,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, pdtrc
 
 from mtgraph.graphs import edge_columns
+from mtgraph.parameters import check_count
 from mtgraph.rows import Array
 from mtgraph.structure.residuals import EncodedRows, FoldRegressions
 from mtgraph.structure.search import Cliques, EdgeSearch, moments
@@ -58,8 +58,7 @@ def learn_edges(
         return edge_columns(graph, space.names, directed=directed)
     if graph not in ("tree", "auto"):
         raise ValueError(f"graph must be 'tree', 'auto' or a networkx graph, not {graph!r}.")
-    if not (max_treewidth is None or (isinstance(max_treewidth, Integral) and max_treewidth >= 1)):
-        raise ValueError(f"max_treewidth must be a whole number >= 1, not {max_treewidth!r}.")
+    check_count(max_treewidth, "max_treewidth", optional=True)
     required, forbidden = _constraints(space, required_edges, forbidden_edges, directed)
     if space.n_targets == 1:
         return required

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from mtgraph.models.data import draw_seed
 from mtgraph.models.dyadic.search import (
     Dyads,
     Error,
@@ -22,6 +23,7 @@ from mtgraph.models.dyadic.settings import check_setting
 from mtgraph.models.dyadic.sides import MAX_KERNEL_SIZE, KernelSide, fit_side, rows_by_label
 from mtgraph.models.dyadic.spectral import KernelProblem
 from mtgraph.models.lazily import lazily_on_dask
+from mtgraph.parameters import is_auto
 from mtgraph.rows import Array, check_size, dense, map_blocks
 from mtgraph.tables import index_of, require_same_order, some
 from mtgraph.targets import read_targets
@@ -158,7 +160,7 @@ class DyadicRidge(RegressorMixin, BaseEstimator):
 
     def _tune(self, data: Dyads) -> tuple[Dyads, Array]:
         """The data under the best kernel, and the best penalties for it."""
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        seed = draw_seed(self.random_state)
         objects = subsample(~np.isnan(data.Y), np.random.default_rng(seed))
         kernels = [self.kernel] if self.kernel != "auto" else ["linear", "rbf"]
         if any(side.points is not None and side.size > MAX_KERNEL_SIZE for side in data.sides):
@@ -167,7 +169,7 @@ class DyadicRidge(RegressorMixin, BaseEstimator):
         for kernel in kernels:
             trial = Dyads([side.with_kernel(kernel) for side in data.sides], data.grams, data.Y)
             typical = self._typical_penalties(*map(_scale, trial.sides, trial.grams))
-            if isinstance(self.alpha, str) and self.alpha == "auto":
+            if is_auto(self.alpha):
                 # A penalty below a kernel's asymmetry would magnify it in predictions.
                 least = max(1e-6, *(side.asymmetry for side in data.sides))
                 error, penalties = descend(self._validation(trial, objects, seed), typical, least)

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mtgraph.features import FeatureEncoder
+from mtgraph.models.data import draw_seed
 from mtgraph.models.dyadic.factors import SideBeliefs, factorise, meet
 from mtgraph.models.dyadic.records import read_records
 from mtgraph.models.dyadic.sides import encode_features, rows_by_label
+from mtgraph.parameters import check_count
 from mtgraph.rows import Array, Matrix, linear_scores, map_blocks
 from mtgraph.tables import as_array, as_pandas, some
 
@@ -116,7 +117,7 @@ class MatrixCompletion(BaseEstimator):
             raise ValueError(f"rank must be a whole number from 0 up, not {self.rank!r}.")
         given = as_pandas(row_features), as_pandas(column_features)
         records = read_records(Y, *given)
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        seed = draw_seed(self.random_state)
         sides = [
             _RecordSide(places, ids, features, name)
             for places, ids, features, name in zip(
@@ -178,8 +179,7 @@ class MatrixCompletion(BaseEstimator):
     ) -> pd.DataFrame:
         """Each row's `k` highest cells: a frame of ``rank``, ``column``, ``value``, by row id."""
         check_is_fitted(self)
-        if not isinstance(k, int | np.integer) or k < 1:
-            raise ValueError(f"k must be a positive whole number, not {k!r}.")
+        check_count(k, "k")
         ids, n_columns = _as_ids(rows), len(self.columns_.ids)
         places, vectors = self.rows_.find(ids, "row", row_features)
         k = min(k, n_columns)

@@ -17,6 +17,8 @@ from mtgraph.models.joint.undirected.crf_fitting import Trainer
 from mtgraph.models.joint.undirected.layout import PairLayout, row_cost
 from mtgraph.models.joint.undirected.likelihood import JointLikelihood, Objective, PseudoLikelihood
 from mtgraph.models.joint.undirected.margins import margin_loss
+from mtgraph.models.penalty import penalty_for
+from mtgraph.parameters import is_auto
 from mtgraph.partitions import Partitions
 from mtgraph.rows import Array, dense
 from mtgraph.structure.residuals import column_families
@@ -118,10 +120,9 @@ class CRF(UndirectedModel, Explained):
         objective, problem = self._objective(layout, len(data)), independent_problem(data)
         is_pseudo = isinstance(objective, PseudoLikelihood)
         self.objective_ = "pseudo-likelihood" if is_pseudo else "likelihood"
-        penalty = glm.Penalty(1.0 if self._tunes else self.alpha, l1_ratio=self.l1_ratio)
-        if self._tunes:
-            held_out = data.held_out(N_FOLDS)
-            penalty = glm.choose_penalty(problem, held_out, self.l1_ratio, n_jobs=self.n_jobs)
+        penalty = penalty_for(
+            problem, data, self.alpha, self.l1_ratio, self.n_jobs, n_folds=N_FOLDS
+        )
         alphas = np.full(3, float(penalty.alpha))
         if layout.n_pairs or self.margin is not None:
             alphas = self._fit_jointly(data, whole, objective, alphas)
@@ -145,7 +146,7 @@ class CRF(UndirectedModel, Explained):
         trainer = Trainer(
             data, objective, start, self.edge_features, self.l1_ratio, self.n_jobs, whole
         )
-        if self._tunes and objective.layout.n_pairs:
+        if is_auto(self.alpha) and objective.layout.n_pairs:
             held_out = data.held_out(N_FOLDS)[: 1 if len(data) >= MANY_ROWS else None]
             alphas = trainer.choose(gentle.alpha, least, held_out)
         self._store(*trainer.fit(alphas, self.verbose))

@@ -27,6 +27,7 @@ from mtgraph.models.joint.missing import (
     hidden_cells,
     refuse_gaps,
 )
+from mtgraph.models.penalty import penalty_for
 from mtgraph.partitions import Partitions, itemwise
 from mtgraph.rows import Array, Lazy, Matrix, dense
 from mtgraph.targets import Targets, read_targets
@@ -114,7 +115,9 @@ class DirectedModel(Explained):
         scaling = InputScaling.of(network, rows, self.standardize)
         fitter = RegressionFitter(network, families, self.encoder_, scaling, self.n_jobs)
         problem = fitter.problem(data, cells)
-        penalty = fitter.penalty(problem, data, self.alpha, self.l1_ratio, penalty_groups)
+        penalty = penalty_for(
+            problem, data, self.alpha, self.l1_ratio, self.n_jobs, groups=penalty_groups
+        )
         if hidden is None or whole:
             problems = whole.map(lambda block: fitter.problem(*block)) if whole else None
             fitted = glm.fit(problem, penalty, n_jobs=self.n_jobs, whole=problems)
@@ -180,7 +183,7 @@ class DirectedModel(Explained):
             targets
         ]
         firsts = np.arange(entries.nnz) - states * np.diff(network.allowed.indptr)[targets]
-        names, responses = pd.Index(space.names, tupleize_cols=False), space.marginal_names
+        names, responses = space.columns, space.marginal_names
         columns = np.searchsorted(space.marginal_columns[0], targets) + states
         is_ordinal = np.equal(space.kinds, "ordinal")[targets]
         table = {

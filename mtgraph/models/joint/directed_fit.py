@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +11,11 @@ from mtgraph import glm
 from mtgraph.distributions.glm_factors import GLMFactors
 from mtgraph.distributions.network import Network
 from mtgraph.features import FeatureEncoder, Scaling
-from mtgraph.models.data import TrainingData
+from mtgraph.models.data import N_FOLDS, TrainingData
 from mtgraph.partitions import Partitions
 from mtgraph.rows import Array, Matrix
 from mtgraph.targets import TargetSpace
 
-N_FOLDS = 5
 AMPLE_ROWS = 20  # for each coefficient: from here on, new rows' errors are hardly larger
 AMPLE_HELD_OUT = 1000  # rows that measure a variance well
 
@@ -111,24 +109,6 @@ class RegressionFitter:
             offset=data.offset,
             names=data.space.names,
         )
-
-    def penalty(
-        self,
-        problem: glm.Problem,
-        data: TrainingData,
-        alpha: Any,
-        l1_ratio: float,
-        groups: Array | None = None,
-    ) -> glm.Penalty:
-        """The penalty for a model's parameters. `groups` (m,) marks targets that share theirs."""
-        is_auto = isinstance(alpha, str) and alpha == "auto"
-        if not is_auto and not isinstance(alpha, Real):
-            raise ValueError(f"alpha must be 'auto' or a number, not {alpha!r}.")
-        given = glm.Penalty(1.0 if is_auto else float(alpha), l1_ratio=l1_ratio)
-        if not is_auto:
-            return given
-        held_out = data.held_out(N_FOLDS)
-        return glm.choose_penalty(problem, held_out, l1_ratio, groups=groups, n_jobs=self.n_jobs)
 
     def with_honest_dispersion(
         self,

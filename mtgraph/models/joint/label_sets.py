@@ -7,7 +7,7 @@ import numpy as np
 
 from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.mixture import mix
-from mtgraph.models.data import TrainingData
+from mtgraph.models.data import N_FOLDS, TrainingData
 from mtgraph.models.joint.bayes_net import ClassifierChain
 from mtgraph.rows import Array, dense, one_row, weight_sums
 from mtgraph.targets import Targets
@@ -33,7 +33,7 @@ def completed(data: TrainingData, alpha: float | str = "auto") -> TrainingData:
     draws = given._map(lambda block: block._sample(N_IMPUTATIONS, block._noise))
     copies = np.where(has_gaps, N_IMPUTATIONS, 1)
     # The copies of a row must share a fold.
-    filled = replace(data, weights=data.weights / copies, groups=data.folds(5))
+    filled = replace(data, weights=data.weights / copies, groups=data.folds(N_FOLDS))
     filled = filled[np.repeat(np.arange(len(data)), copies)]
     filled.Y[np.repeat(has_gaps, copies)] = draws.reshape(-1, data.space.n_targets)
     return filled

@@ -22,6 +22,7 @@ from mtgraph.models.joint.undirected.base import (
 from mtgraph.models.joint.undirected.frank_wolfe import DualSolver
 from mtgraph.models.joint.undirected.layout import PairLayout, row_cost
 from mtgraph.models.joint.undirected.margins import Adversary, margin_loss
+from mtgraph.parameters import is_auto
 from mtgraph.progress import progress
 from mtgraph.rows import Array, dense
 
@@ -140,7 +141,9 @@ class StructuredSVM(UndirectedModel):
         self.non_empty_ = judges_sets and bool((data.Y == 1).any(axis=1).all())
         adversary = Adversary(layout, engine, loss, self.non_empty_)
         solver = partial(self._solver, adversary, data, _filled(data, layout))
-        self.alpha_ = self._choose(solver, data, held_out) if self._tunes else float(self.alpha)
+        self.alpha_ = (
+            self._choose(solver, data, held_out) if is_auto(self.alpha) else float(self.alpha)
+        )
 
         final = solver(data.weights)
         rounds = progress(iter(range(MAX_ROUNDS)), "SVM", self.verbose)
@@ -221,9 +224,8 @@ def _filled(data: TrainingData, layout: PairLayout) -> Array:
     gaps, guesses = np.isnan(data.Y), np.zeros(data.Y.shape, np.intp)
     if gaps.any() and layout.n_pairs:
         problem = independent_problem(data)
-        scores = glm.fit(problem, glm.choose_penalty(problem, data.held_out(N_FOLDS))).scores(
-            data.X
-        )
+        penalty = glm.choose_penalty(problem, data.held_out(N_FOLDS))
+        scores = glm.fit(problem, penalty).scores(data.X)
         alone = PairLayout(data.space, layout.edges[:0])
         guesses = engine_for(alone.graph).mode(alone.unary(scores), np.empty(0))[0]
     return np.where(gaps, guesses, data.Y).astype(np.intp)

@@ -11,11 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 from mtgraph import glm
 from mtgraph.glm.design import Basis, Columns
 from mtgraph.glm.newton import Shrinkage, minimise
-from mtgraph.models.data import TrainingData
+from mtgraph.models.data import N_FOLDS, TrainingData
+from mtgraph.models.penalty import penalty_for
 from mtgraph.models.ranking.surrogates import Surrogate
+from mtgraph.parameters import check_penalty, is_auto
 from mtgraph.rows import Array, Matrix
 
-N_FOLDS = 5
 MANY_ROWS = 2000  # folds are used until they have held out this many
 MAX_PENALTIES = 18
 MAX_ITER = 200
@@ -26,10 +27,7 @@ def fit_logistic(
 ) -> tuple[Matrix, Array, float]:
     """Coefficients, intercepts and penalty of a logistic regression for each column of `Y`."""
     problem = glm.Problem(data.X, Y, "binary", weights=weights)
-    if is_auto(alpha):
-        penalty = glm.choose_penalty(problem, data.held_out(N_FOLDS), l1_ratio, n_jobs=n_jobs)
-    else:
-        penalty = glm.Penalty(alpha, l1_ratio=l1_ratio)
+    penalty = penalty_for(problem, data, alpha, l1_ratio, n_jobs)
     fitted = glm.fit(problem, penalty, n_jobs=n_jobs)
     return fitted.coef, fitted.intercept, float(penalty.alpha)
 
@@ -49,7 +47,7 @@ def fit_surrogate(
     An automatic penalty has the least held-out `errors`, a function from scores (n, m) to (n,).
     A `pairwise` surrogate sees only the differences between a row's scores.
     """
-    glm.Penalty(1.0 if is_auto(alpha) else alpha, l1_ratio=l1_ratio)  # checks both
+    glm.Penalty(check_penalty(alpha) or 0.0, l1_ratio=l1_ratio)  # checks both
     basis = Basis(data.X, float, l1_ratio == 0, weights if weights.any() else None)
     n_labels = data.space.n_targets
     family = glm.Family("categorical", n_states=n_labels) if pairwise else glm.Family()
@@ -63,12 +61,6 @@ def fit_surrogate(
     coef = np.zeros((data.X.shape[1], n_labels))
     intercept, coef[basis.kept] = basis.to_features(W[:, 0])
     return coef, intercept, float(alpha)
-
-
-def is_auto(alpha: Any) -> bool:
-    if isinstance(alpha, str) and alpha != "auto":
-        raise ValueError(f"alpha must be 'auto' or a number, not {alpha!r}.")
-    return isinstance(alpha, str)
 
 
 def inner_folds(data: TrainingData) -> Array:

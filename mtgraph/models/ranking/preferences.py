@@ -43,9 +43,7 @@ def holds_preferences(Y: Any) -> bool:
 def count_wins(Y: Any, space: TargetSpace) -> Matrix:
     """(n, m²): how often each row prefers label i to label j."""
     rows, pairs = _listed(Y)
-    places = pd.Index(space.names, tupleize_cols=False).get_indexer(
-        pd.Index(pairs.ravel().tolist())
-    )
+    places = space.columns.get_indexer(pd.Index(pairs.ravel().tolist()))
     if (places < 0).any():
         at = places.argmin()
         raise ValueError(

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from mtgraph.models.regression.residuals import (
     residual_covariance,
 )
 from mtgraph.models.regression.solvers import LinearMap, ridge_solver
+from mtgraph.parameters import check_positive
 from mtgraph.progress import progress
 from mtgraph.rows import Array, Lazy, Matrix, beside
 
@@ -130,8 +130,7 @@ class AutoRegressor(Model):
         return pd.DataFrame(table, index=pd.Index(MEMBERS, name="member"))
 
     def _fit(self, data: TrainingData) -> None:
-        if not (isinstance(self.effort, Real) and 0 < self.effort < np.inf):
-            raise ValueError(f"effort must be a positive number, not {self.effort!r}.")
+        check_positive(self.effort, "effort")
         require_observed(data)
         data = _merge_copies(data)
         n_folds = 5 if len(data) < MANY_ROWS else 3

@@ -17,12 +17,8 @@ from mtgraph.models.regression.residuals import (
     out_of_fold,
     overall_error,
 )
-from mtgraph.models.regression.solvers import (
-    FactorisedRidge,
-    LinearMap,
-    check_penalty,
-    ridge_solver,
-)
+from mtgraph.models.regression.solvers import FactorisedRidge, LinearMap, ridge_solver
+from mtgraph.parameters import check_penalty
 from mtgraph.rows import Array, Matrix
 
 # Shrinking across targets does part of the penalty's work, so "auto" also tries weaker ones,

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from mtgraph.models.data import TrainingData
-from mtgraph.models.regression.output_code import Decoder, OutputCodeModel, check_count
+from mtgraph.models.regression.output_code import Decoder, OutputCodeModel
+from mtgraph.parameters import check_count
 from mtgraph.rows import Array, map_blocks
 
 MEASUREMENTS_PER_NAT = 4
@@ -96,8 +97,8 @@ class CompressedSensing(OutputCodeModel):
         self.random_state = random_state
 
     def _code(self, Y: Array, data: TrainingData) -> tuple[Array, Decoder]:
-        check_count(self.n_components, "n_components")
-        check_count(self.n_nonzero, "n_nonzero")
+        check_count(self.n_components, "n_components", optional=True)
+        check_count(self.n_nonzero, "n_nonzero", optional=True)
         n_targets = Y.shape[1]
         sizes = Y.sum(axis=1) if data.space.is_binary else np.count_nonzero(Y, axis=1)
         typical = max(np.average(sizes, weights=data.weights), 1)

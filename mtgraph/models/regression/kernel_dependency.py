@@ -8,9 +8,10 @@ from scipy.special import softmax
 from sklearn.metrics.pairwise import rbf_kernel
 
 from mtgraph.models.data import TrainingData
-from mtgraph.models.regression.output_code import Decoder, OutputCodeModel, check_count
+from mtgraph.models.regression.output_code import Decoder, OutputCodeModel
 from mtgraph.models.regression.residuals import deviations, observed_mean
 from mtgraph.models.regression.solvers import LinearMap
+from mtgraph.parameters import check_count
 from mtgraph.rows import Array, map_blocks
 
 MAX_LANDMARKS = 1000
@@ -86,7 +87,7 @@ class KernelDependency(OutputCodeModel):
         self.random_state = random_state
 
     def _code(self, Y: Array, data: TrainingData) -> tuple[Array, Decoder]:
-        check_count(self.n_components, "n_components")
+        check_count(self.n_components, "n_components", optional=True)
         if self.kernel not in ("linear", "rbf"):
             raise ValueError(f"kernel must be 'linear' or 'rbf', not {self.kernel!r}.")
         mean, scale = observed_mean(Y, data.weights), _units(data)

@@ -9,11 +9,12 @@ from mtgraph.distributions.base import Distribution
 from mtgraph.features import shifted, sparing_center
 from mtgraph.glm.cells import Derivatives
 from mtgraph.glm.design import Basis
-from mtgraph.models.data import TrainingData
+from mtgraph.models.data import N_FOLDS, TrainingData
 from mtgraph.models.regression.base import LabelsOrNumbers, LinearRegressor, independent_labels
 from mtgraph.models.regression.pooling import Cells, PooledProblem
-from mtgraph.models.regression.residuals import N_FOLDS, deviations, residual_covariance
-from mtgraph.models.regression.solvers import LinearMap, check_penalty
+from mtgraph.models.regression.residuals import deviations, residual_covariance
+from mtgraph.models.regression.solvers import LinearMap
+from mtgraph.parameters import check_penalty
 from mtgraph.rows import Array, Lazy, dense, map_threads
 
 MAX_STEPS = 12  # from the first guess at a penalty, in half decades

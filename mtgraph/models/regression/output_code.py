@@ -82,12 +82,6 @@ class OutputCodeModel(LabelsOrNumbers):
         return independent_labels(self.space_, Lazy(partial(_log_odds, *self.calibration_), means))
 
 
-def check_count(value: Any, name: str) -> None:
-    """Refuse all but None and positive whole numbers."""
-    if value is not None and not (isinstance(value, int | np.integer) and value >= 1):
-        raise ValueError(f"{name} must be None or a whole number >= 1, not {value!r}.")
-
-
 def _calibrate(scores: Array, data: TrainingData) -> tuple[Array, Array]:
     """Slopes on `_terms`, and each label's intercept (m,), from one logistic fit to all cells.
 

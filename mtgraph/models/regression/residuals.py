@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from mtgraph.models.data import TrainingData
+from mtgraph.models.data import N_FOLDS, TrainingData
 from mtgraph.rows import Array, Matrix, dense
 
-N_FOLDS = 5
 AMPLE_ROWS = 20  # for each target: from here on, the correlations' small eigenvalues are sound
 SHRINKAGES = np.geomspace(1e-4, 1, 41)
 

@@ -1,16 +1,16 @@
 """Ridge regression of targets with gaps: by factorisation where that pays, else iteratively."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mtgraph import glm
 from mtgraph.distributions.gaussian import group_patterns
-from mtgraph.models.data import TrainingData
-from mtgraph.models.regression.residuals import N_FOLDS, observed_mean, out_of_fold
+from mtgraph.models.data import N_FOLDS, TrainingData
+from mtgraph.models.regression.residuals import observed_mean, out_of_fold
 from mtgraph.models.regression.ridge_path import RidgePath
+from mtgraph.parameters import check_penalty
 from mtgraph.rows import Array, Matrix, dense, linear_scores, map_threads
 
 NESTED_ROWS = 20  # so few flatter the penalty that they choose, so each fold chooses its own
@@ -58,15 +58,6 @@ def fit_ridge(
     if check_penalty(alpha) is None and data.distinct_rows().max() < NESTED_ROWS:
         return RidgeFit(solver.solve(alphas), alphas, out_of_fold(choose_and_predict, data))
     return RidgeFit(solver.solve(alphas), alphas, solver.held_out(alphas))
-
-
-def check_penalty(value: Any, name: str = "alpha", *, finite: bool = True) -> float | None:
-    """A penalty as a number, or None for ``"auto"``."""
-    if isinstance(value, str) and value == "auto":
-        return None
-    if not isinstance(value, Real) or not float(value) >= 0 or (finite and np.isinf(float(value))):
-        raise ValueError(f"{name} must be 'auto' or a number of at least 0, not {value!r}.")
-    return float(value)
 
 
 def ridge_solver(data: TrainingData, n_jobs: int | None = 1) -> "IterativeRidge":

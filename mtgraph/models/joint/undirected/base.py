@@ -1,7 +1,6 @@
 """A model that scores each outcome by its targets and by pairs of them."""
 
 from functools import lru_cache, partial
-from numbers import Real
 from typing import Any
 
 import networkx as nx
@@ -16,6 +15,7 @@ from mtgraph.graphs import from_edge_columns
 from mtgraph.models.base import Model
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.undirected.layout import PairLayout
+from mtgraph.parameters import check_penalty
 from mtgraph.rows import Array, Lazy, Matrix, linear_scores
 from mtgraph.structure.learn import learn_edges
 from mtgraph.structure.residuals import column_families
@@ -54,7 +54,7 @@ class UndirectedModel(Model):
         """
         check_is_fitted(self)
         layout, states = self._layout, self.space_.marginal_names.map(str)
-        names = pd.Index(self.space_.names, tupleize_cols=False)
+        names = self.space_.columns
         ends = {"source": layout.owners[layout.left], "target": layout.owners[layout.right]}
         table = pd.DataFrame({end: names[targets] for end, targets in ends.items()})
         return table.assign(
@@ -67,8 +67,7 @@ class UndirectedModel(Model):
 
     def _learn_layout(self, data: TrainingData) -> PairLayout:
         data.space.require(data.space.n_states > 0, type(self).__name__, "discrete")
-        if not (self._tunes or (isinstance(self.alpha, Real) and 0 <= float(self.alpha) < np.inf)):
-            raise ValueError(f"alpha must be 'auto' or a number >= 0, not {self.alpha!r}.")
+        check_penalty(self.alpha)
         self.edge_columns_ = learn_edges(
             nx.Graph() if self.graph is None else self.graph,
             data,
@@ -79,10 +78,6 @@ class UndirectedModel(Model):
             n_jobs=self.n_jobs,
         )
         return self._layout
-
-    @property
-    def _tunes(self) -> bool:
-        return isinstance(self.alpha, str) and self.alpha == "auto"
 
     def _store(
         self,
