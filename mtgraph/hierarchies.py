@@ -14,8 +14,9 @@ from scipy import sparse
 from mtgraph.graphs import edge_columns
 from mtgraph.rows import Matrix
 from mtgraph.tables import some
+from mtgraph.targets.cells import observed_cells, without
 from mtgraph.targets.space import Targets, TargetSpace
-from mtgraph.targets.taxonomy import Taxonomy, observed_cells, without
+from mtgraph.targets.taxonomy import Taxonomy
 
 _REVERSED = (
     "The graph's edges evidently run from child to parent, as ontology readers give them, but a "

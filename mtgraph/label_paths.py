@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from mtgraph.rows import Array, check_size
 from mtgraph.tables import as_pandas
-from mtgraph.targets.taxonomy import in_every_row, indicator, without
+from mtgraph.targets.cells import in_every_row, indicator, without
 
 
 def from_paths(

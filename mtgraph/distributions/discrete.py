@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import entr
 
 from mtgraph.distributions.base import Distribution
-from mtgraph.distributions.block import best_outcomes
+from mtgraph.distributions.logspace import finite_or_zero, normalise
+from mtgraph.distributions.outcomes import best_outcomes
 from mtgraph.losses.statistics import Scenarios
 from mtgraph.rows import BLOCK_CELLS, Array, map_blocks
 from mtgraph.targets import evidence_from_codes
@@ -260,23 +261,3 @@ class DiscreteDistribution(Distribution):
             allowed[:, rank] = part(every, parent, first) & (scores[:, rank, None] > -np.inf)
             outcomes[:, rank] = best_of(every, allowed[:, rank])[0]
         return outcomes, scores, proved
-
-
-def finite_or_zero(log_mass: Array) -> Array:
-    """What to subtract to normalise, so that an impossible row stays ``-inf`` and not NaN."""
-    return np.where(log_mass > -np.inf, log_mass, 0.0)
-
-
-def normalise(scores: Array) -> tuple[Array, Array]:
-    """The log-sum-exp (n,) and softmax (n, K) of each row: ``-inf`` and zeros if impossible."""
-    peak = finite_or_zero(scores.max(axis=1))
-    weights = np.exp(scores - peak[:, None])
-    total = weights.sum(axis=1)
-    weights /= np.maximum(total, 1.0)[:, None]
-    return peak + log(total), weights
-
-
-def log(values: Array) -> Array:
-    """The logarithm, quietly ``-inf`` at 0."""
-    with np.errstate(divide="ignore"):
-        return np.log(values)

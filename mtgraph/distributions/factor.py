@@ -10,7 +10,8 @@ from scipy import sparse
 from scipy.special import expit
 
 from mtgraph.distributions.block import remembered
-from mtgraph.distributions.discrete import DiscreteDistribution, finite_or_zero
+from mtgraph.distributions.discrete import DiscreteDistribution
+from mtgraph.distributions.logspace import finite_or_zero
 from mtgraph.distributions.noise import Noise
 from mtgraph.distributions.potentials import Potentials
 from mtgraph.errors import IntractableError

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from mtgraph.distributions.base import Distribution
-from mtgraph.distributions.block import as_keys
 from mtgraph.distributions.noise import Noise
-from mtgraph.rows import Array, Lazy, row_blocks
+from mtgraph.distributions.patterns import group_patterns
+from mtgraph.rows import Array, Lazy
 from mtgraph.targets import TargetSpace
 
 # Floors that give constant and collinear targets a finite density.
@@ -159,29 +158,6 @@ class GaussianDistribution(Distribution):
         if self.known is not None and len(self):
             for rows, columns in group_patterns(~np.isnan(self.known)):
                 yield _Group(rows, columns, self.spread.correlation)
-
-
-class Patterns(NamedTuple):
-    """P patterns, each of k marked `columns` (P, k) and found in r `rows` (P, r)."""
-
-    rows: Array
-    columns: Array
-
-
-def group_patterns(marked: Array) -> Iterator[Patterns]:
-    """The distinct rows of a mask (n, m), empty ones aside, in batches of one shape."""
-    n_columns = marked.shape[1]
-    _, pattern, repeats = np.unique(
-        as_keys(np.packbits(marked, axis=1)), return_inverse=True, return_counts=True
-    )
-    shape = repeats[pattern] * (n_columns + 1) + marked.sum(axis=1)
-    order = np.lexsort([pattern, shape])
-    shapes, starts = np.unique(shape[order], return_index=True)
-    for key, members in zip(shapes.tolist(), np.split(order, starts[1:]), strict=True):
-        r, k = divmod(key, n_columns + 1)
-        rows = members.reshape(-1, r)
-        for part in row_blocks(len(rows), k * n_columns) if k else []:
-            yield Patterns(rows[part], np.nonzero(marked[rows[part, 0]])[1].reshape(-1, k))
 
 
 class _Group:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from mtgraph.distributions.laws import Law
+from mtgraph.distributions.logspace import sigmoid
 from mtgraph.distributions.network import Factors
 from mtgraph.glm import Coefficients, Family
 from mtgraph.inference import forest
@@ -168,16 +169,16 @@ class GLMFactors(Factors):
 
     def forest_marginals(self, base: Array) -> Array:
         """(n, m): P(on), if `is_logistic_forest`."""
-        on = _sigmoid(base)
+        on = sigmoid(base)
         if len(self.network.edges):
             parents, slopes = self._forest
-            forest.pass_down(self.network.order, parents, on, _sigmoid(base + slopes))
+            forest.pass_down(self.network.order, parents, on, sigmoid(base + slopes))
         return on
 
     def forest_samples(self, base: Array, uniforms: Array) -> Array:
         """(n, size, m), if `is_logistic_forest`."""
         parents, slopes = self._forest
-        given = _sigmoid(base), _sigmoid(base + slopes)
+        given = sigmoid(base), sigmoid(base + slopes)
         return forest.draw(self.network.order, parents, *given, uniforms)
 
     def forest_modes(self, base: Array) -> Array:
@@ -200,11 +201,3 @@ class GLMFactors(Factors):
     def covariance(self) -> Array:
         """(m, m), if `is_normal`."""
         return self.total_effects.T * self.coefficients.dispersion @ self.total_effects
-
-
-def _sigmoid(scores: Array) -> Array:
-    """Several times as fast as scipy's."""
-    values = np.maximum(scores, -700, order="C")
-    np.exp(np.negative(values, out=values), out=values)
-    values += 1
-    return np.reciprocal(values, out=values)

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import entr
 
-from mtgraph.distributions.block import Block, best_outcomes, is_repeat, remembered
-from mtgraph.distributions.discrete import DiscreteDistribution, finite_or_zero, normalise
+from mtgraph.distributions.block import Block, remembered
+from mtgraph.distributions.discrete import DiscreteDistribution
 from mtgraph.distributions.factor import FactorDistribution
+from mtgraph.distributions.logspace import finite_or_zero, log_sigmoid, normalise
 from mtgraph.distributions.noise import Noise
+from mtgraph.distributions.outcomes import best_outcomes, is_repeat
 from mtgraph.distributions.paths import PathDistribution, with_off_states
 from mtgraph.distributions.wide_gates import likely_set, neighbours
 from mtgraph.inference import FactorGraph, engine_for
@@ -74,8 +76,8 @@ class GatedDistribution(DiscreteDistribution):
     def _factored(self) -> FactorDistribution:
         graph, shut = _factor_graph(self.hierarchy)
         tables = np.tile(shut, (len(self), 1))
-        tables[:, graph.table_starts[1:] - 2] = _log_sigmoid(-self.logits)
-        tables[:, graph.table_starts[1:] - 1] = _log_sigmoid(self.logits)
+        tables[:, graph.table_starts[1:] - 2] = log_sigmoid(-self.logits)
+        tables[:, graph.table_starts[1:] - 1] = log_sigmoid(self.logits)
         unary = np.zeros((len(self), graph.n_unary))
         return FactorDistribution(self.space, graph, unary, tables, self.inference)._with(
             seed=self.seed, tilt=self._spread_tilt()
@@ -106,9 +108,7 @@ class GatedDistribution(DiscreteDistribution):
         shut = off & self.hierarchy.has_parents(on)
         # Any other label that is off needs a parent that is off, or else it ties gates together.
         rows &= ~(off & ~shut & self.hierarchy.has_parents(~off)).any(axis=1)
-        log_mass = _log_sigmoid(np.where(on, self.logits, -self.logits)).sum(
-            axis=1, where=on | shut
-        )
+        log_mass = log_sigmoid(np.where(on, self.logits, -self.logits)).sum(axis=1, where=on | shut)
         log_mass[clash := (on & off).any(axis=1)] = -np.inf
         logits = np.where(on, np.inf, np.where(off, -np.inf, self.logits))
         return _Settled(rows | clash, log_mass, logits)
@@ -133,7 +133,7 @@ class GatedDistribution(DiscreteDistribution):
     def _draws(self, size: int, noise: Noise) -> Array:
         """(n, size, m): from independent gates, with those that the evidence forces held so."""
         uniforms = noise.uniform(len(self), size, self.space.n_targets)
-        opened = uniforms < np.exp(_log_sigmoid(self._settled().logits))[:, None]
+        opened = uniforms < np.exp(log_sigmoid(self._settled().logits))[:, None]
         on = self.hierarchy.capped(opened.reshape(-1, opened.shape[2]))
         return on.reshape(opened.shape).view(np.int8)
 
@@ -195,13 +195,13 @@ class GatedDistribution(DiscreteDistribution):
 
     def _gate_products(self) -> Array:
         _, log_mass, logits = self._settled()
-        on = np.exp(self.hierarchy.path_totals(_log_sigmoid(logits)))
+        on = np.exp(self.hierarchy.path_totals(log_sigmoid(logits)))
         on[log_mass == -np.inf] = 0.0
         return on
 
     def _entropy(self) -> Array:
         def closed_form(p: Self) -> Array:
-            gates = np.exp(_log_sigmoid(p._settled().logits))
+            gates = np.exp(log_sigmoid(p._settled().logits))
             reached = p._gate_products() / np.maximum(gates, 1e-300)
             return np.vecdot(reached, entr(gates) + entr(1 - gates))
 
@@ -223,7 +223,7 @@ class GatedDistribution(DiscreteDistribution):
             totals = np.where(on, log_on, np.where(reached, log_off, 0.0)).sum(axis=2)
             return np.where((on & ~reached).any(axis=2), -np.inf, totals).T
 
-        log_on, log_off = _log_sigmoid(self.logits)[:, None], _log_sigmoid(-self.logits)[:, None]
+        log_on, log_off = log_sigmoid(self.logits)[:, None], log_sigmoid(-self.logits)[:, None]
         return map_blocks(scores, outcomes.shape[1], self.logits.size).T
 
     def _log_prob(self, codes: Array) -> tuple[Array, Array]:
@@ -244,7 +244,7 @@ class GatedDistribution(DiscreteDistribution):
             gains = np.where(
                 on, np.inf, np.where(off, -np.inf, logits + tilt[:, 1::2] - tilt[:, ::2])
             )
-        mode = likely_set(self.hierarchy, gains, _log_sigmoid(-logits), guide)
+        mode = likely_set(self.hierarchy, gains, log_sigmoid(-logits), guide)
         return mode, np.zeros(len(self), bool)
 
     def _top_k(self, k: int) -> tuple[Array, Array, Array]:
@@ -278,9 +278,3 @@ def _factor_graph(hierarchy: Taxonomy) -> tuple[FactorGraph, Array]:
     scopes = tuple((*own, label) for label, own in enumerate(parents))
     graph = FactorGraph(np.full(hierarchy.n_labels, 2), scopes)
     return graph, np.tile([0.0, -np.inf], graph.n_table // 2)
-
-
-def _log_sigmoid(logits: Array) -> Array:
-    """Several times as fast as scipy's."""
-    tail = np.exp(-np.abs(logits))
-    return np.minimum(logits, 0.0) - np.log1p(tail, out=tail)

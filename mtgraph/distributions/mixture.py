@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from mtgraph.distributions.base import Distribution
-from mtgraph.distributions.block import best_outcomes, is_repeat, remembered
-from mtgraph.distributions.discrete import DiscreteDistribution, finite_or_zero, log, normalise
+from mtgraph.distributions.block import remembered
+from mtgraph.distributions.discrete import DiscreteDistribution
+from mtgraph.distributions.logspace import finite_or_zero, log, log_mean, normalise
 from mtgraph.distributions.noise import Noise
+from mtgraph.distributions.outcomes import best_outcomes, is_repeat
 from mtgraph.distributions.table import TableDistribution
 from mtgraph.inference.weighted import choose
 from mtgraph.rows import Array, Lazy
@@ -154,7 +156,7 @@ class DiscreteMixture(MixtureDistribution, DiscreteDistribution):
 
     def _log_scores(self, outcomes: Array) -> Array:
         scores = np.stack([component._log_probs(outcomes) for component in self.components], axis=1)
-        return _log_mean(scores, self.weights)
+        return log_mean(scores, self.weights)
 
     def _mode(self) -> tuple[Array, Array]:
         outcomes, _, proved = self._top_k(1)
@@ -181,7 +183,7 @@ class DiscreteMixture(MixtureDistribution, DiscreteDistribution):
         left = np.maximum(1 - (np.exp(by_part) * fresh[:, None]).sum(axis=2), 0.0)
         trailing = np.column_stack([np.where(top[2], np.exp(top[1][:, -1]), 1.0) for top in tops])
         bound = (weights * np.minimum(left, trailing)).sum(axis=1)
-        log_probs = np.where(fresh, _log_mean(by_part, weights), -np.inf)
+        log_probs = np.where(fresh, log_mean(by_part, weights), -np.inf)
         outcomes, log_probs = best_outcomes(candidates, log_probs, k)
         bounded = (log_probs[:, -1] >= log(bound) - 1e-12) & (log_probs[:, 0] > -700)
         return outcomes, log_probs, bounded & self._is_exact("log_prob")
@@ -195,10 +197,3 @@ def _candidates(part: Any, k: int) -> tuple[Array, Array, Array]:
         return part._top_k(k)
     mode, proved = part._mode()
     return mode[:, None], part._log_probs(mode[:, None]), proved
-
-
-def _log_mean(log_probs: Array, weights: Array) -> Array:
-    """(n, K): the log of the mean of ``exp(log_probs)`` (n, C, K) by `weights` (n, C)."""
-    scores = log_probs + log(weights)[:, :, None]
-    peak = finite_or_zero(scores.max(axis=1))
-    return peak + log(np.exp(scores - peak[:, None]).sum(axis=1))

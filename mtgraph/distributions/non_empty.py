@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from mtgraph.distributions.base import Distribution
-from mtgraph.distributions.block import BlockStatistics, best_outcomes, is_repeat, remembered
-from mtgraph.distributions.discrete import DiscreteDistribution, finite_or_zero, log, normalise
+from mtgraph.distributions.block import BlockStatistics, remembered
+from mtgraph.distributions.discrete import DiscreteDistribution
+from mtgraph.distributions.logspace import finite_or_zero, log, normalise
 from mtgraph.distributions.mixture import mix
 from mtgraph.distributions.noise import Noise
+from mtgraph.distributions.outcomes import best_outcomes, is_repeat
 from mtgraph.losses.statistics import Scenarios
 from mtgraph.rows import Array
 

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from scipy.special import entr
 
-from mtgraph.distributions.block import best_outcomes, remembered
-from mtgraph.distributions.discrete import DiscreteDistribution, finite_or_zero, normalise
+from mtgraph.distributions.block import remembered
+from mtgraph.distributions.discrete import DiscreteDistribution
+from mtgraph.distributions.logspace import finite_or_zero, normalise
 from mtgraph.distributions.noise import Noise
+from mtgraph.distributions.outcomes import best_outcomes
 from mtgraph.inference.weighted import choose
 from mtgraph.losses.sizes import size_factors
 from mtgraph.losses.statistics import Scenarios

@@ -9,8 +9,9 @@ from scipy import special
 
 from mtgraph import losses
 from mtgraph.distributions.base import Distribution
-from mtgraph.distributions.block import N_SCENARIOS, best_outcomes, remembered
+from mtgraph.distributions.block import N_SCENARIOS, remembered
 from mtgraph.distributions.noise import Noise
+from mtgraph.distributions.outcomes import best_outcomes
 from mtgraph.errors import IntractableError
 from mtgraph.losses.kendall import KendallTau, positions_of
 from mtgraph.losses.ranking import standings

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from mtgraph.distributions.block import remembered
-from mtgraph.distributions.discrete import normalise
 from mtgraph.distributions.laws import Law
+from mtgraph.distributions.logspace import normalise
 from mtgraph.distributions.noise import Noise
 from mtgraph.distributions.sequential_walks import Walk, Walker
 from mtgraph.inference.weighted import choose

@@ -4,10 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtgraph.distributions.block import Block, best_outcomes, remembered
-from mtgraph.distributions.discrete import DiscreteDistribution, finite_or_zero, log, normalise
+from mtgraph.distributions.block import Block, remembered
+from mtgraph.distributions.discrete import DiscreteDistribution
 from mtgraph.distributions.glm_factors import GLMFactors
+from mtgraph.distributions.logspace import finite_or_zero, log, normalise
 from mtgraph.distributions.noise import Noise
+from mtgraph.distributions.outcomes import best_outcomes
 from mtgraph.distributions.sequential import SequentialDistribution
 from mtgraph.distributions.sequential_walks import Walk, listing_budget, uniforms
 from mtgraph.inference.chain import Found, ModeSearch

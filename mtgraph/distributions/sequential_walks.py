@@ -8,8 +8,8 @@ import numpy as np
 
 from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.block import remembered
-from mtgraph.distributions.discrete import normalise
 from mtgraph.distributions.laws import Law
+from mtgraph.distributions.logspace import normalise
 from mtgraph.distributions.network import Factors
 from mtgraph.distributions.noise import Noise
 from mtgraph.rows import Array, Lazy, Matrix, count_rows

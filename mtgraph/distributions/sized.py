@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mtgraph.distributions.base import Distribution
-from mtgraph.distributions.discrete import log
+from mtgraph.distributions.logspace import log
 from mtgraph.losses.sizes import size_factors
 from mtgraph.rows import Array, Lazy
 from mtgraph.targets import TargetSpace

@@ -5,13 +5,15 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from mtgraph.distributions.block import Block, as_keys, remembered
-from mtgraph.distributions.discrete import DiscreteDistribution, log, normalise
+from mtgraph.distributions.block import Block, remembered
+from mtgraph.distributions.discrete import DiscreteDistribution
+from mtgraph.distributions.logspace import log, normalise
 from mtgraph.distributions.noise import Noise
+from mtgraph.distributions.outcomes import as_keys
 from mtgraph.losses.statistics import Scenarios
 from mtgraph.rows import Array, Lazy, Matrix, count_rows, dense
 from mtgraph.targets import TargetSpace, read_targets
-from mtgraph.targets.space import as_table
+from mtgraph.targets.given import as_table
 
 
 class TableDistribution(DiscreteDistribution):

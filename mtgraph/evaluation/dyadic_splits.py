@@ -10,7 +10,7 @@ import pandas as pd
 from mtgraph.models.data import draw_seed
 from mtgraph.models.dyadic.settings import cell_folds, check_setting, count_units
 from mtgraph.rows import Array, dense
-from mtgraph.targets.space import as_table
+from mtgraph.targets.given import as_table
 
 
 @dataclass(frozen=True)

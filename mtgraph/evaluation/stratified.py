@@ -13,7 +13,7 @@ from mtgraph.jit import kernel
 from mtgraph.models.data import check_groups
 from mtgraph.rows import Array, Matrix, dense
 from mtgraph.targets import Targets
-from mtgraph.targets.space import as_numbers, as_table, within_zero_one
+from mtgraph.targets.given import as_numbers, as_table, within_zero_one
 
 MAX_CLASSES = 20
 

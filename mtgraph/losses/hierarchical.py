@@ -13,7 +13,8 @@ from mtgraph.losses.pairs import align
 from mtgraph.losses.statistics import Statistics
 from mtgraph.rows import Array, Matrix, check_weights
 from mtgraph.targets import TargetSpace
-from mtgraph.targets.taxonomy import Taxonomy, observed_cells, without
+from mtgraph.targets.cells import observed_cells, without
+from mtgraph.targets.taxonomy import Taxonomy
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pandas as pd
 from mtgraph.rows import Matrix, dense
 from mtgraph.tables import column_names, index_of, require_same_order, select_columns
 from mtgraph.targets import TargetSpace, read_targets
-from mtgraph.targets.space import as_numbers, as_table, within_zero_one
+from mtgraph.targets.given import as_numbers, as_table, within_zero_one
 
 
 def align(

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from mtgraph.rows import Array, check_weights, dense
-from mtgraph.targets.space import Targets, as_table
+from mtgraph.targets.given import as_table
+from mtgraph.targets.space import Targets
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,8 @@ from scipy import sparse
 
 from mtgraph.rows import Matrix, dense
 from mtgraph.tables import as_pandas, column_names, distinct_names, some
-from mtgraph.targets.space import (
-    DISCRETE_KINDS,
-    KINDS,
-    TAGS_HINT,
-    Targets,
-    TargetSpace,
-    as_numbers,
-    as_table,
-    within_zero_one,
-)
+from mtgraph.targets.given import TAGS_HINT, as_numbers, as_table, within_zero_one
+from mtgraph.targets.space import DISCRETE_KINDS, KINDS, Targets, TargetSpace
 
 MAX_UNDECLARED_INTEGERS = 20
 _KIND_OF_ALIAS = {

@@ -27,7 +27,7 @@ from mtgraph.parameters import is_auto
 from mtgraph.rows import Array, check_size, dense, map_blocks
 from mtgraph.tables import index_of, require_same_order, some
 from mtgraph.targets import read_targets
-from mtgraph.targets.space import as_table
+from mtgraph.targets.given import as_table
 
 KERNELS = ("auto", "linear", "rbf", "precomputed")
 

@@ -9,8 +9,8 @@ from scipy.special import log_softmax, softmax
 
 from mtgraph import glm
 from mtgraph.distributions.base import Distribution
-from mtgraph.distributions.discrete import normalise
 from mtgraph.distributions.factor import FactorDistribution
+from mtgraph.distributions.logspace import normalise
 from mtgraph.distributions.mixture import mix
 from mtgraph.inference import FactorGraph
 from mtgraph.models.base import Model

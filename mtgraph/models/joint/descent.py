@@ -13,7 +13,8 @@ from mtgraph.glm.products import csr_parts
 from mtgraph.jit import kernel
 from mtgraph.losses.feasible import TIE
 from mtgraph.rows import Array, Matrix
-from mtgraph.targets.taxonomy import Taxonomy, in_every_row
+from mtgraph.targets.cells import in_every_row
+from mtgraph.targets.taxonomy import Taxonomy
 
 
 def likely_labels(hierarchy: Taxonomy, gates: Coefficients, X: Matrix) -> sparse.csr_array:

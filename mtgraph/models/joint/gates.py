@@ -8,13 +8,13 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logit
 
-from mtgraph.distributions.network import Factors
 from mtgraph.distributions.glm_factors import GLMFactors
+from mtgraph.distributions.network import Factors
 from mtgraph.models.data import TrainingData
 from mtgraph.partitions import Partitions
 from mtgraph.rows import Array, Matrix, one_row, weight_sums
 from mtgraph.targets import TargetSpace
-from mtgraph.targets.taxonomy import cells_where, in_every_row, observed_cells, without
+from mtgraph.targets.cells import cells_where, in_every_row, observed_cells, without
 
 MIN_CASES = 200  # fewer would choose their penalty by chance
 

@@ -10,7 +10,8 @@ from mtgraph.distributions.noise import Noise
 from mtgraph.models.data import TrainingData
 from mtgraph.rows import Matrix, dense, map_blocks
 from mtgraph.targets import evidence_from_codes
-from mtgraph.targets.taxonomy import Taxonomy, cells_where, observed_cells, without
+from mtgraph.targets.cells import cells_where, observed_cells, without
+from mtgraph.targets.taxonomy import Taxonomy
 
 MAX_COMPLETED_CELLS = 2**19  # of X and Y together, unless one completion a row is more
 

@@ -11,7 +11,7 @@ from mtgraph.features.columns import FeatureColumns, fit_categories, read_column
 from mtgraph.models.on_dask.parts import rows_of, stacked
 from mtgraph.models.on_dask.passes import Piece
 from mtgraph.rows import Array, count_rows
-from mtgraph.targets.space import as_numbers, as_table, within_zero_one
+from mtgraph.targets.given import as_numbers, as_table, within_zero_one
 
 HEAD_ROWS = 1000
 MAX_NUMERIC_STATES = 1000  # a column with more values is no set of states

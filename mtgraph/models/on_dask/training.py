@@ -20,7 +20,7 @@ from mtgraph.models.on_dask.survey import Survey
 from mtgraph.partitions import Partitions
 from mtgraph.rows import check_weights, count_rows
 from mtgraph.targets import TargetSpace
-from mtgraph.targets.space import as_table
+from mtgraph.targets.given import as_table
 
 SAMPLE_ROWS = (5_000, 50_000)  # the least and the most
 SAMPLE_CELLS = 2**23

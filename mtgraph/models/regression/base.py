@@ -18,7 +18,7 @@ from mtgraph.models.regression.solvers import LinearMap
 from mtgraph.rows import Array, Lazy, linear_scores
 from mtgraph.tables import some
 from mtgraph.targets import Targets, TargetSpace, read_targets
-from mtgraph.targets.space import as_numbers, as_table, within_zero_one
+from mtgraph.targets.given import as_numbers, as_table, within_zero_one
 
 
 class LinearRegressor(Model):

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtgraph.distributions.gaussian import Spread, group_patterns
+from mtgraph.distributions.gaussian import Spread
+from mtgraph.distributions.patterns import group_patterns
 from mtgraph.graphs import from_edge_columns
 from mtgraph.models.data import TrainingData
 from mtgraph.models.regression.base import LinearRegressor, require_observed

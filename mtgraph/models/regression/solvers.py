@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mtgraph import glm
-from mtgraph.distributions.gaussian import group_patterns
+from mtgraph.distributions.patterns import group_patterns
 from mtgraph.models.data import N_FOLDS, TrainingData
 from mtgraph.models.regression.residuals import observed_mean, out_of_fold
 from mtgraph.models.regression.ridge_path import RidgePath

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from mtgraph.distributions.block import as_keys
+from mtgraph.distributions.outcomes import as_keys
 from mtgraph.models.joint.leaf_sets import LeafSets, grow, one_hot, split_targets
 from mtgraph.models.joint.stack.task import Scores, Task
 from mtgraph.models.trees import Trees

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.special import expit, log_expit, logit
 
-from mtgraph.distributions.discrete import normalise
+from mtgraph.distributions.logspace import normalise
 from mtgraph.models.joint.stack.task import Task
 from mtgraph.models.joint.states import indicators
 from mtgraph.rows import Array, Matrix

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from mtgraph.distributions.block import as_keys
+from mtgraph.distributions.outcomes import as_keys
 from mtgraph.features import Scaling, fit_scaling, sparing_center
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.leaf_sets import one_hot

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from mtgraph import losses
-from mtgraph.distributions.discrete import normalise
+from mtgraph.distributions.logspace import normalise
 from mtgraph.glm.design import Columns
 from mtgraph.inference import Engine
 from mtgraph.inference.couplings import sum_into
