@@ -64,6 +64,11 @@ def beside(X: Matrix, Z: Matrix) -> Matrix:
     return np.hstack([X, dense(Z)])
 
 
+def interleaved(off: Array, on: Array) -> Array:
+    """(n, 2 m): a column for each state of m binary targets, from two arrays (n, m)."""
+    return np.stack([off, on], axis=2).reshape(len(on), 2 * on.shape[1])
+
+
 def with_int32_indices(X: Matrix) -> Matrix:
     """`X` as scikit-learn's trees and linear solvers need it, if it is sparse."""
     if not sparse.issparse(X):

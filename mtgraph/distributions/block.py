@@ -17,6 +17,8 @@ from mtgraph.rows import Array, Rows, computed, map_blocks
 from mtgraph.targets import TargetSpace, evidence_from_codes
 
 N_SCENARIOS = 2000
+# The queries that need only `_log_mass` and `_sample`.
+FROM_THE_MASS = ("sample", "log_prob", "condition", "non_empty", "log_partition")
 Value = TypeVar("Value")
 
 
@@ -101,6 +103,19 @@ class Block(ABC):
         vars(block).update(block._each_field(_computed))
         return block
 
+    def _where(
+        self, rows: Array, first: Callable[[Self], Any], other: Callable[[Self], Any]
+    ) -> Any:
+        """One query on the rows in a mask and another on the rest, as arrays or tuples of them."""
+        if rows.all() or not rows.any():
+            return first(self) if rows.any() else other(self)
+        taken = np.flatnonzero(rows), np.flatnonzero(~rows)
+        parts = first(self._take(taken[0])), other(self._take(taken[1]))
+        back = np.argsort(np.concatenate(taken))
+        if isinstance(parts[0], tuple):
+            return tuple(np.concatenate(pair)[back] for pair in zip(*parts, strict=True))
+        return np.concatenate(parts)[back]
+
     def _each_field(self, change: Callable[[Any], Any]) -> dict[str, Any]:
         def changed(value: Any) -> Any:
             return tuple(map(changed, value)) if isinstance(value, tuple) else change(value)
@@ -133,8 +148,7 @@ class Block(ABC):
 
     def _is_exact(self, query: str) -> Array | bool:
         """Whether the public query of that name is exact: for all rows, or for each."""
-        direct = ("sample", "log_prob", "condition", "non_empty", "log_partition")
-        return query in direct and self._exact
+        return query in FROM_THE_MASS and self._exact
 
     def _is_possible(self) -> Array:
         return self._log_mass() > -np.inf

@@ -17,7 +17,7 @@ from mtgraph.distributions.sequential import SequentialDistribution
 from mtgraph.distributions.sequential_labels import ChainDistribution, SequentialLabels
 from mtgraph.errors import IntractableError
 from mtgraph.inference import engine_for
-from mtgraph.rows import Array, Lazy
+from mtgraph.rows import Array, Lazy, interleaved
 
 MAX_TABLE_CELLS = {"auto": 2**18, "exact": 2**24, "approximate": -np.inf}
 FEW_OUTCOMES = 2**16  # listing these is quicker than filling large tables
@@ -119,7 +119,7 @@ class TabulatedNetwork(FactorDistribution):
         if self._forest is None:
             return super()._state_marginals()
         on = self._marginals()
-        return np.stack([1 - on, on], axis=2).reshape(len(self), self.graph.n_unary)
+        return interleaved(1 - on, on)
 
     def _mode(self) -> tuple[Array, Array]:
         if self._forest is None:

@@ -11,7 +11,7 @@ from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.logspace import finite_or_zero, normalise
 from mtgraph.distributions.outcomes import best_outcomes
 from mtgraph.losses.statistics import Scenarios
-from mtgraph.rows import BLOCK_CELLS, Array, map_blocks
+from mtgraph.rows import BLOCK_CELLS, Array, interleaved, map_blocks
 from mtgraph.targets import evidence_from_codes
 
 MAX_ENUMERATED = 2**14
@@ -43,7 +43,7 @@ class DiscreteDistribution(Distribution):
         """
         tilt = np.array(scores, dtype=np.float64, ndmin=2)
         if self.space.is_binary and tilt.shape[1] == self.space.n_targets:
-            tilt = np.stack([np.zeros_like(tilt), tilt], axis=2).reshape(len(tilt), -1)
+            tilt = interleaved(np.zeros_like(tilt), tilt)
         if tilt.shape[1:] != (self.space.starts[-1],) or not (tilt < np.inf).all():
             raise ValueError("scores needs a number below +inf for each state, or binary target.")
         tilted = self._given(self._rows_of(tilt, "scores"))

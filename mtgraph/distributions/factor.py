@@ -255,11 +255,13 @@ class FactorDistribution(DiscreteDistribution):
 
     def _by_exactness(self, query: Callable[..., Array], *arguments: Any) -> Array:
         """Keep the rows that evidence has made exact apart, so that no row affects another."""
-        if self._exact or not self._exact_rows().any():
+        if self._exact:
             return query(self, *arguments)
-        groups = np.flatnonzero(self._exact_rows()), np.flatnonzero(~self._exact_rows())
-        values = np.concatenate([query(self._take(rows), *arguments) for rows in groups])
-        return values[np.argsort(np.concatenate(groups))]
+
+        def ask(part: Self) -> Array:
+            return query(part, *arguments)
+
+        return self._where(self._exact_rows(), ask, ask)
 
 
 @lru_cache(maxsize=2)

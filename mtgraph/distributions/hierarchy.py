@@ -17,7 +17,7 @@ from mtgraph.distributions.paths import PathDistribution, with_off_states
 from mtgraph.distributions.wide_gates import likely_set, neighbours
 from mtgraph.inference import FactorGraph, engine_for
 from mtgraph.losses.statistics import Scenarios
-from mtgraph.rows import Array, Lazy, map_blocks
+from mtgraph.rows import Array, Lazy, interleaved, map_blocks
 from mtgraph.targets import TargetSpace, evidence_from_codes
 from mtgraph.targets.taxonomy import Taxonomy
 
@@ -88,7 +88,7 @@ class GatedDistribution(DiscreteDistribution):
         if self.tilt is None or self.hierarchy.is_forest:
             return self.tilt
         on, off = self._forced()
-        return np.where(np.stack([on, off], axis=2).reshape(self.tilt.shape), -np.inf, self.tilt)
+        return np.where(interleaved(on, off), -np.inf, self.tilt)
 
     @remembered
     def _forced(self) -> tuple[Array, Array]:
@@ -126,9 +126,11 @@ class GatedDistribution(DiscreteDistribution):
             return factored(self._factored())
         if not rows.any():
             return self._by_scenario_rows(weighted)
-        groups = np.flatnonzero(rows), np.flatnonzero(~rows)
-        parts = [self._take(group)._by_method(closed_form, factored, weighted) for group in groups]
-        return np.concatenate(parts)[np.argsort(np.concatenate(groups))]
+
+        def ask(part: Self) -> Array:
+            return part._by_method(closed_form, factored, weighted)
+
+        return self._where(rows, ask, ask)
 
     def _draws(self, size: int, noise: Noise) -> Array:
         """(n, size, m): from independent gates, with those that the evidence forces held so."""

@@ -12,7 +12,7 @@ from mtgraph.distributions.mixture import mix
 from mtgraph.distributions.noise import Noise
 from mtgraph.distributions.outcomes import best_outcomes, is_repeat
 from mtgraph.losses.statistics import Scenarios
-from mtgraph.rows import Array
+from mtgraph.rows import Array, interleaved
 
 REDRAWS = 8
 
@@ -123,7 +123,7 @@ class NonEmptyLabels(NonEmptyDistribution, DiscreteDistribution):
     def _sum_product(self) -> tuple[Array, Array]:
         log_mass = self._log_mass()
         on = np.minimum(self._rescaled(lambda p: p._marginals()), 1.0)
-        marginals = np.stack([1 - on, on], axis=2).reshape(len(self), 2 * self.space.n_targets)
+        marginals = interleaved(1 - on, on)
         return log_mass, marginals * (log_mass > -np.inf)[:, None]
 
     def _size_moments(self, on_scores: Array, off_scores: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mtgraph.distributions.block import remembered
+from mtgraph.distributions.block import FROM_THE_MASS, remembered
 from mtgraph.distributions.laws import Law
 from mtgraph.distributions.logspace import normalise
 from mtgraph.distributions.noise import Noise
@@ -14,8 +14,6 @@ from mtgraph.inference.weighted import choose
 from mtgraph.losses.statistics import Scenarios
 from mtgraph.rows import Array, map_blocks
 from mtgraph.targets import evidence_from_codes
-
-_FROM_THE_MASS = ("sample", "log_prob", "condition", "non_empty", "log_partition")
 
 
 class SequentialDistribution(Walker):
@@ -31,7 +29,7 @@ class SequentialDistribution(Walker):
         return bool(self._listable().all())
 
     def _is_exact(self, query: str) -> Array | bool:
-        if query in _FROM_THE_MASS:
+        if query in FROM_THE_MASS:
             return self._listable() | self._evenly_weighted()
         return query not in ("mode", "top_k", "entropy") and self._listable()
 

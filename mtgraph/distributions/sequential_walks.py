@@ -94,19 +94,6 @@ class Walker(Distribution):
         has_open_parent = (self._n_choices() > 1).astype(np.float32) @ self.network.adjacency > 0
         return ~(self._touched() & has_open_parent).any(axis=1)
 
-    def _where(
-        self, rows: Array, first: Callable[[Self], Any], other: Callable[[Self], Any]
-    ) -> Any:
-        """One query on the rows in a mask and another on the rest, as arrays or tuples of them."""
-        if rows.all() or not rows.any():
-            return first(self) if rows.any() else other(self)
-        taken = np.flatnonzero(rows), np.flatnonzero(~rows)
-        parts = first(self._take(taken[0])), other(self._take(taken[1]))
-        back = np.argsort(np.concatenate(taken))
-        if isinstance(parts[0], tuple):
-            return tuple(np.concatenate(pair)[back] for pair in zip(*parts, strict=True))
-        return np.concatenate(parts)[back]
-
     # Walking through the targets.
 
     def _walk(self, size: int, decide: Callable[[int, Law], tuple[Array, Any]]) -> Walk:

@@ -7,7 +7,7 @@ import numpy as np
 from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.logspace import log
 from mtgraph.losses.sizes import size_factors
-from mtgraph.rows import Array, Lazy
+from mtgraph.rows import Array, Lazy, interleaved
 from mtgraph.targets import TargetSpace
 
 
@@ -39,7 +39,7 @@ class SizedMarginals(Distribution):
 
     def _state_marginals(self) -> Array:
         on = self._marginals()
-        return np.stack([1 - on, on], axis=2).reshape(len(self), 2 * self.space.n_targets)
+        return interleaved(1 - on, on)
 
     def _joint(self, columns: list[int]) -> Array:
         if len(columns) > 1:

@@ -57,7 +57,7 @@ class Basis:
     def __init__(
         self, X: Matrix, dtype: Any, rotate: bool, weights: Array | None, complete: bool = False
     ) -> None:
-        self.kept = np.arange(X.shape[1])
+        self.n_features, self.kept = X.shape[1], np.arange(X.shape[1])
         self.axes: Array | None = None
         if sparse.issparse(X):
             if not complete:
@@ -88,6 +88,12 @@ class Basis:
         """The intercepts and the coefficients of the `kept` features, for parameters (p, C)."""
         coef = W[1:] if self.axes is None else self.axes @ W[1:]
         return W[0] - self.centre @ coef, coef
+
+    def to_all_features(self, W: Array) -> tuple[Array, Array]:
+        """As `to_features`, with coefficients of 0 for the features that were not kept."""
+        coef = np.zeros((self.n_features, W.shape[1]))
+        intercept, coef[self.kept] = self.to_features(W)
+        return intercept, coef
 
     def from_features(self, intercept: Array, coef: Array) -> Array:
         """The inverse of `to_features`."""

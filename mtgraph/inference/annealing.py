@@ -100,7 +100,7 @@ class Annealing:
         return np.expm1(np.outer(np.linspace(0, 1, n_sweeps + 1), reach)) / np.expm1(reach)
 
 
-def normalised(log_weights: Array) -> tuple[Array, Array]:
+def against_mean(log_weights: Array) -> tuple[Array, Array]:
     """The log of the mean weight along the last axis, and the weights as multiples of the mean."""
     top = log_weights.max(axis=-1, keepdims=True)
     weights = np.exp(log_weights - np.where(np.isinf(top), 0, top))
@@ -112,7 +112,7 @@ def resample(chains: Chains, log_weights: Array, n_islands: int = 1, below: floa
     """Systematic resampling, in the islands whose effective share of chains is `below` a bound."""
     n, n_chains = log_weights.shape
     islands = log_weights.reshape(n, n_islands, n_chains // n_islands)
-    log_means, weights = normalised(islands)
+    log_means, weights = against_mean(islands)
     uneven = below * np.mean(weights**2, axis=2) > 1
     if (rows := np.flatnonzero(uneven.any(axis=1))).size:
         ends = np.where(uneven[rows, :, None], weights[rows], 1).cumsum(axis=2)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mtgraph.errors import ApproximationWarning
-from mtgraph.inference.annealing import Annealing, Uniforms, normalised, resample
+from mtgraph.inference.annealing import Annealing, Uniforms, against_mean, resample
 from mtgraph.inference.couplings import of_rows
 from mtgraph.inference.engine import Beliefs, Detail
 from mtgraph.inference.gibbs import Chains
@@ -108,7 +108,7 @@ class MonteCarlo:
             unary, tables, uniforms, n_sweeps, _N_ISLANDS, effort.from_uniform
         )
         found = Beliefs.zeros(graph, len(unary), detail)
-        log_z, weights = normalised(log_weights)
+        log_z, weights = against_mean(log_weights)
         best = (graph.unary_score(unary, chains.codes) + chains.table_scores()).max(axis=1)
         possible = np.isfinite(log_z)
         found.log_partition[:] = np.where(possible, np.maximum(log_z, best), log_z)  # Z >= a term
@@ -119,7 +119,7 @@ class MonteCarlo:
         agreed = _error_of_mean(marginals).max(axis=1) <= _MARGINAL_TOLERANCE
         # Chains that agree have forgotten their past, and weights would only add noise.
         log_weights[agreed[:, None] & (weights > 0)] = 0
-        found.unary[:] = np.mean(normalised(log_weights)[1][..., None] * marginals, axis=1)
+        found.unary[:] = np.mean(against_mean(log_weights)[1][..., None] * marginals, axis=1)
         resample(chains, log_weights)
         return chains, found, agreed | ~possible
 

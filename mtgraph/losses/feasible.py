@@ -6,7 +6,7 @@ import numpy as np
 
 from mtgraph.inference import FactorGraph
 from mtgraph.inference.optimum import cut_mode
-from mtgraph.rows import Array
+from mtgraph.rows import Array, interleaved
 from mtgraph.targets.taxonomy import Taxonomy
 
 TIE = 1e-12  # rounding must not break a tie, or a row's decision would depend on its batch
@@ -27,7 +27,7 @@ def best_allowed(hierarchy: Taxonomy, gains: Array) -> Array:
     if hierarchy.is_forest:
         return hierarchy.capped(hierarchy.best_subtrees(gains) > TIE).astype(np.int8)
     # In a DAG this is the closure problem, which a minimum cut solves.
-    unary = np.stack([np.zeros_like(gains), gains], axis=2).reshape(len(gains), -1)
+    unary = interleaved(np.zeros_like(gains), gains)
     no_orphans = np.tile([0.0, -np.inf, 0.0, 0.0], (1, len(hierarchy.edges)))
     best = cut_mode(_edge_graph(hierarchy), unary, no_orphans)[0]
     return hierarchy.capped(best > 0).astype(np.int8)

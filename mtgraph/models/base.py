@@ -16,8 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 from mtgraph import losses
 from mtgraph.distributions.base import Distribution
 from mtgraph.features import FeatureEncoder, fit_encoder
-from mtgraph.glm import Family
 from mtgraph.models.data import TrainingData, check_groups, check_offset, draw_seed
+from mtgraph.models.families import has_unusual_link
 from mtgraph.models.lazily import lazily_on_dask
 from mtgraph.partitions import is_dask, refuse_dask
 from mtgraph.rows import Array, Lazy, check_weights, dense
@@ -228,7 +228,7 @@ class Model(BaseEstimator):
             space.require(space.n_states == 2, purpose, "binary")
         if self.loss is not None:
             losses.for_space(self.loss, space)
-        if not self._takes_links and any(map(_has_unusual_link, self._families())):
+        if not self._takes_links and any(map(has_unusual_link, self._families())):
             raise ValueError(
                 f"{type(self).__name__} fits only each family's usual link. Name the family "
                 "alone, as 'binary' or 'gaussian', or use mt.BayesNet."
@@ -325,9 +325,3 @@ class Model(BaseEstimator):
 
 class _Verbatim(str):
     __repr__ = str.__str__
-
-
-def _has_unusual_link(family: Any) -> bool:
-    if family is None or isinstance(family, str):
-        return str(family).lower() in ("probit", "cloglog")
-    return (ours := Family.of(family)) != Family(ours.name)

@@ -15,7 +15,7 @@ from mtgraph.distributions.network import Network
 from mtgraph.distributions.sequential import SequentialDistribution
 from mtgraph.distributions.sequential_labels import ChainDistribution, SequentialLabels
 from mtgraph.glm import Coefficients, Family
-from mtgraph.models.joint.directed_fit import families_of
+from mtgraph.models.families import families_of
 from mtgraph.rows import Lazy
 from mtgraph.targets import TargetSpace
 

@@ -15,7 +15,7 @@ from mtgraph.distributions.mixture import mix
 from mtgraph.inference import FactorGraph
 from mtgraph.models.base import Model
 from mtgraph.models.data import TrainingData
-from mtgraph.models.joint.directed_fit import families_of
+from mtgraph.models.families import families_of
 from mtgraph.models.joint.states import by_state, holds, log_normalised
 from mtgraph.models.penalty import penalty_for
 from mtgraph.parameters import check_count, check_penalty

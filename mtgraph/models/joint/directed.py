@@ -18,7 +18,8 @@ from mtgraph.distributions.glm_factors import GLMFactors
 from mtgraph.distributions.network import Factors, Network
 from mtgraph.graphs import from_edge_columns
 from mtgraph.models.data import TrainingData
-from mtgraph.models.joint.directed_fit import InputScaling, RegressionFitter, families_of
+from mtgraph.models.families import families_of
+from mtgraph.models.joint.directed_fit import InputScaling, RegressionFitter
 from mtgraph.models.joint.estimators import EstimatorFitter
 from mtgraph.models.joint.explain import Explained, NodeRegression, Terms
 from mtgraph.models.joint.missing import (

@@ -1,8 +1,7 @@
 """Fit a GLM for each target of a network, given the features and its parents."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -14,29 +13,9 @@ from mtgraph.features import FeatureEncoder, Scaling
 from mtgraph.models.data import N_FOLDS, TrainingData
 from mtgraph.partitions import Partitions
 from mtgraph.rows import Array, Matrix
-from mtgraph.targets import TargetSpace
 
 AMPLE_ROWS = 20  # for each coefficient: from here on, new rows' errors are hardly larger
 AMPLE_HELD_OUT = 1000  # rows that measure a variance well
-
-
-def families_of(space: TargetSpace, family: Any = None) -> tuple[glm.Family, ...]:
-    """Each target's family: that of its kind, with the link that `family` may declare."""
-
-    def one(kind: str, n_states: int, declared: Any) -> glm.Family:
-        if declared is not None and not isinstance(declared, str):
-            return glm.Family.of(declared, n_states)
-        if n_states == 2:
-            link = str(declared).lower()
-            return glm.Family("binary", link if link in ("probit", "cloglog") else "")
-        return glm.Family(kind, n_states=n_states)
-
-    by_name = family if isinstance(family, Mapping) else dict.fromkeys(space.names, family)
-    keys = list(
-        zip(space.kinds, space.n_states.tolist(), map(by_name.get, space.names), strict=True)
-    )
-    distinct = {key: one(*key) for key in set(keys)}
-    return tuple(distinct[key] for key in keys)
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,7 @@ def hidden_labels(hierarchy: Taxonomy, Y: Matrix) -> sparse.csr_array:
     return cells_where(unknown, rules_out[unknown.tocoo().row])
 
 
-def completed(
+def with_hidden_drawn(
     data: TrainingData, hidden: sparse.csr_array, p: Distribution, most_draws: int
 ) -> TrainingData:
     """`data`, with each row that has `hidden` cells as some draws from `p` given its others."""

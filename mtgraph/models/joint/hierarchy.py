@@ -22,7 +22,7 @@ from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.descent import likely_labels
 from mtgraph.models.joint.directed import DirectedModel
 from mtgraph.models.joint.gates import Forks, Gates
-from mtgraph.models.joint.hidden_labels import completed, hidden_labels
+from mtgraph.models.joint.hidden_labels import hidden_labels, with_hidden_drawn
 from mtgraph.models.joint.missing import refuse_gaps
 from mtgraph.partitions import Partitions
 from mtgraph.progress import progress
@@ -132,7 +132,7 @@ class Hierarchy(DirectedModel):
         most_draws = MAX_DRAWS if self.estimator is None else 1  # one draw needs no weights
         for _ in progress(range(EM_ROUNDS), "EM", self.verbose):
             p = self._distribution(X, data.offset)._with(n_jobs=self.n_jobs)
-            self._fit_gates(completed(data, hidden, p, most_draws))
+            self._fit_gates(with_hidden_drawn(data, hidden, p, most_draws))
 
     def predict(self, X: Any, loss: Any = None, offset: Any = None) -> Any:
         """The decision of least expected `loss` among the label sets that the hierarchy allows."""

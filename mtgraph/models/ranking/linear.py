@@ -58,8 +58,7 @@ def fit_surrogate(
     W, converged = minimise(objective, _shrinkage(W, alpha, l1_ratio), W, 1e-9, MAX_ITER)
     if not converged.all():
         warnings.warn("The fit did not converge. Raise alpha.", ConvergenceWarning, stacklevel=4)
-    coef = np.zeros((data.X.shape[1], n_labels))
-    intercept, coef[basis.kept] = basis.to_features(W[:, 0])
+    intercept, coef = basis.to_all_features(W[:, 0])
     return coef, intercept, float(alpha)
 
 

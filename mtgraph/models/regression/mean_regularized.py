@@ -95,7 +95,7 @@ class _Tasks:
     """The observed cells, fitted whole or without each fold. `merged` makes them one task."""
 
     def __init__(self, data: TrainingData, merged: bool, n_jobs: int | None) -> None:
-        Y, self.n_features, self.n_jobs = dense(data.Y), data.X.shape[1], n_jobs
+        Y, self.n_jobs = dense(data.Y), n_jobs
         self.shape, self.observed = Y.shape, np.nonzero(~np.isnan(Y))
         (rows, tasks), y = self.observed, Y[self.observed]
         self.seen, tasks = np.unique(tasks, return_inverse=True)
@@ -155,9 +155,7 @@ class _Tasks:
         )
         W = fitted.mean(axis=1, keepdims=True).repeat(self.shape[1], axis=1)
         W[:, self.seen] = fitted
-        intercept, slopes = self.basis.to_features(W)
-        coef = np.zeros((self.n_features, self.shape[1]))
-        coef[self.basis.kept] = slopes
+        intercept, coef = self.basis.to_all_features(W)
         intercept -= self.problem.centre @ W[1:] + self.origin @ coef
         return LinearMap(coef, intercept + self.level)
 

@@ -12,7 +12,7 @@ from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.directed import directed_distribution
 from mtgraph.distributions.glm_factors import GLMFactors
 from mtgraph.distributions.network import Network
-from mtgraph.models.joint.directed_fit import families_of
+from mtgraph.models.families import families_of
 from mtgraph.models.joint.stack.task import Task
 from mtgraph.models.joint.states import by_state, holds, indicators, log_normalised
 from mtgraph.rows import Array, Lazy, Matrix

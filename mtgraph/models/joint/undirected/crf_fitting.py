@@ -56,7 +56,7 @@ class Trainer:
         pair_ratio = max(l1_ratio, PAIR_L1_RATIO) if self.is_pseudo else l1_ratio
         self.l1_ratios = np.array([l1_ratio, pair_ratio, l1_ratio])
         self.basis = Basis(data.X, np.float64, l1_ratio == 0, data.weights, complete=bool(whole))
-        self.n_features, self.rng = data.X.shape[1], np.random.default_rng(data.seed)
+        self.rng = np.random.default_rng(data.seed)
         self.rows = Examples(self.basis.columns.matrix, dense(data.Y), data.weights, data.offset)
         basis = self.basis.on(data.X[:0]) if whole else None  # without the sample's rows
         self.whole = whole.map(_examples, basis, self.is_pseudo) if whole else None
@@ -94,8 +94,10 @@ class Trainer:
         else:
             found = self._maximum_likelihood(verbose)
         W, J = self._uncentred(found)
-        edges = (*self._of_features(J), self._split(found)[1][0]) if len(J) > 1 else (J[0],)
-        return *self._of_features(W), *edges
+        edges = (
+            (*self.basis.to_all_features(J), self._split(found)[1][0]) if len(J) > 1 else (J[0],)
+        )
+        return *self.basis.to_all_features(W), *edges
 
     def choose(self, alpha: float, least: float, held_out: Array) -> Array:
         """The penalties with the best held-out loss, given the best `alpha` without edges.
@@ -236,11 +238,6 @@ class Trainer:
         z = np.where(np.isnan(Y)[:, layout.owners], chances, layout.indicators(Y))
         weights = self.rows.weights * (total_weight / self.rows.weights.sum())
         return Curvature(layout, self.basis.columns, z, chances, weights)
-
-    def _of_features(self, parameters: Array) -> tuple[Array, Array]:
-        coef = np.zeros((self.n_features, parameters.shape[1]))
-        intercept, coef[self.basis.kept] = self.basis.to_features(parameters)
-        return intercept, coef
 
     def _share(self, shares: Array) -> Partitions[Examples]:
         return Partitions([replace(self.rows, weights=self.rows.weights * shares).take(shares > 0)])
