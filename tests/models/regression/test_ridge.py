@@ -7,7 +7,7 @@ from sklearn.linear_model import LinearRegression, Ridge
 
 import mtgraph as mt
 from mtgraph.models.data import TrainingData
-from mtgraph.models.regression import solvers, spectrum
+from mtgraph.models.regression import ridge_path, solvers
 from mtgraph.models.regression.residuals import residual_covariance
 
 
@@ -49,7 +49,7 @@ def test_noisier_targets_get_larger_penalties_with_either_criterion(monkeypatch)
     X, Y, _ = simulate(400, 40)
     exact = mt.JointRidge().fit(X, Y).alpha_
     assert exact[0] < exact[1] < exact[2]
-    monkeypatch.setattr(spectrum, "EXACT_PATH_WORK", 0)
+    monkeypatch.setattr(ridge_path, "EXACT_PATH_WORK", 0)
     assert_allclose(np.log10(mt.JointRidge().fit(X, Y).alpha_), np.log10(exact), atol=0.34)
 
 
