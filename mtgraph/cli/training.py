@@ -12,8 +12,8 @@ import networkx as nx
 import pandas as pd
 
 import mtgraph as mt
-from mtgraph.io.data import find_columns, folded
 from mtgraph.io.files import format_suffix
+from mtgraph.io.names import find_columns, folded
 from mtgraph.tables import some
 
 SETTINGS = ("family", "alpha", "l1_ratio", "features", "exclusive")

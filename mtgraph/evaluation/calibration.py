@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtgraph.losses.pairs import align
+from mtgraph.losses.aligning import align
 from mtgraph.rows import check_weights, dense
 
 

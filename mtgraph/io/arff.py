@@ -14,18 +14,19 @@ from scipy import sparse
 from mtgraph.io.arff_syntax import Arff, Attribute, parse_arff
 from mtgraph.io.cells import TEXT, truth_values
 from mtgraph.io.clus import read_hierarchy
-from mtgraph.io.data import Data, Layout, Targets, find_columns, match_names, pick_targets, without
+from mtgraph.io.data import Data, Layout, Options
 from mtgraph.io.files import check_shape
 from mtgraph.io.grid import names_rows
+from mtgraph.io.ids import id_index
 from mtgraph.io.labels import closed_upwards
-from mtgraph.io.tables import Options, id_index
+from mtgraph.io.names import TargetChoice, find_columns, match_names, pick_targets, without
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _MEKA_COUNT = re.compile(r"(?:^|[\s:])-C\s+(-?\d{1,9})\b")
 
 
 def read_arff(
-    text: str, targets: Targets | nx.DiGraph, options: Options, like: Layout | None
+    text: str, targets: TargetChoice | nx.DiGraph, options: Options, like: Layout | None
 ) -> Data:
     """`targets` may be Mulan's labels, as a graph. None looks for Clus's or MEKA's marks."""
     arff = parse_arff(text)
@@ -72,7 +73,7 @@ def _is_id(attribute: Attribute, arff: Arff) -> bool:
 
 
 def _find_targets(
-    arff: Arff, names: list[str], targets: Targets | nx.DiGraph, like: Layout | None
+    arff: Arff, names: list[str], targets: TargetChoice | nx.DiGraph, like: Layout | None
 ) -> list[str]:
     if isinstance(targets, nx.DiGraph):
         labels = [name for name in names if name in targets]

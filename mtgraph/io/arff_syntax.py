@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from mtgraph.io import cells
-from mtgraph.io.data import quoted, repeated
 from mtgraph.io.files import check_shape
 from mtgraph.io.grid import ROWS
-from mtgraph.io.pairs import indices_and_values, sparse_matrix
+from mtgraph.io.names import quoted, repeated
+from mtgraph.io.sparse_rows import indices_and_values, sparse_matrix
 from mtgraph.tables import some
 
 _QUOTED = r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+\""""

@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mtgraph.io.data import folded, quoted
 from mtgraph.io.files import MAX_CELLS, MAX_ROWS, check_limit
+from mtgraph.io.names import folded, quoted
 
 TEXT = pa.large_string()
 # "None" is not among them: it is a common level of a category.

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from mtgraph.io.arff_syntax import Attribute
 from mtgraph.io.cells import TEXT, flags
-from mtgraph.io.data import quoted
 from mtgraph.io.files import MAX_DEPTH
 from mtgraph.io.labels import closed_upwards, indicator_frame, listed_labels
+from mtgraph.io.names import quoted
 
 _ROOT = "root"
 

@@ -1,19 +1,28 @@
-"""What `read` returns, and how a user's words pick columns."""
+"""What `read` is told, and what it returns."""
 
-import difflib
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import networkx as nx
 import pandas as pd
 
-from mtgraph.tables import some
 
-Targets = int | str | Sequence[str] | None
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `read` that say how to read a table."""
+
+    id_column: str | Literal[False] | None = None
+    tags: str | Literal[False] | None = None
+    paths: str | None = None
+    text: Sequence[str] = ()
+    header: bool | None = None
+    sep: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    drop: Sequence[str] = ()
+    blanks: str | None = None
 
 
 @dataclass(frozen=True)
@@ -94,54 +103,3 @@ class Data:
         edges = "" if self.graph is None else f", {self.graph.number_of_edges():,} edges"
         n_rows, n_features = self.X.shape
         return f"Data({n_rows:,} rows, {n_features:,} {kind}features, {n_targets:,} targets{edges})"
-
-
-def folded(name: Any) -> str:
-    """A name without the differences that typing brings: case, width and outer spaces."""
-    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
-
-
-def match_names(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
-    """For each wanted name that has one, its column: the same name, or the only one like it."""
-    exact, spare = set(names), without(names, wanted)
-    counts = Counter(map(folded, spare))
-    alike = {folded(name): name for name in spare if counts[folded(name)] == 1}
-    found = {name: name if name in exact else alike.pop(folded(name), None) for name in wanted}
-    return {name: column for name, column in found.items() if column is not None}
-
-
-def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
-    """The column for each wanted name, or an error that suggests one."""
-    found = match_names(wanted, names)
-    for name in wanted:
-        if name not in found:
-            close = difflib.get_close_matches(str(name), names, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The columns are {some(names)}."
-            raise ValueError(f"there is no column {name!r}. {hint}")
-    return list(found.values())
-
-
-def pick_targets(targets: Targets, names: Sequence[str]) -> list[str]:
-    """The columns that `targets` stands for: names, the first few, or (negative) the last few."""
-    if targets is None:
-        return []
-    if not isinstance(targets, int | Integral):
-        return find_columns([targets] if isinstance(targets, str) else list(targets), names)
-    count = int(targets)
-    if abs(count) > len(names):
-        raise ValueError(f"{abs(count)} targets are asked for, but it has {len(names)} columns.")
-    return list(names[:count] if count >= 0 else names[count:])
-
-
-def without(names: Iterable[str], unwanted: Iterable[str]) -> list[str]:
-    excluded = set(unwanted)
-    return [name for name in names if name not in excluded]
-
-
-def repeated(names: Sequence[Any]) -> list[Any]:
-    return [name for name, count in Counter(names).items() if count > 1]
-
-
-def quoted(value: Any) -> str:
-    """A value as a message shows it."""
-    return repr(value[:60] + "..." if isinstance(value, str) and len(value) > 60 else value)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mtgraph.io.cells import MISSING, cast, flags, is_number, without_missing
-from mtgraph.io.data import folded, quoted
+from mtgraph.io.names import folded, quoted
 
 _TOTALS = {"total", "totals", "grand total", "sum"}
 _MEANS = {"mean", "average"}

@@ -8,7 +8,6 @@ import networkx as nx
 import numpy as np
 import pyarrow as pa
 
-from mtgraph.io.data import folded
 from mtgraph.io.delimited import split_rows
 from mtgraph.io.files import (
     EXCEL,
@@ -19,6 +18,7 @@ from mtgraph.io.files import (
     read_bytes,
     read_text,
 )
+from mtgraph.io.names import folded
 from mtgraph.io.safe_xml import parse_xml
 from mtgraph.tables import some
 

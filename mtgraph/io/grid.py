@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mtgraph.io.cells import MISSING, TEXT, flags, is_number, truth_values
-from mtgraph.io.data import folded, repeated
 from mtgraph.io.files import check_shape
 from mtgraph.io.footers import refuse_footer
+from mtgraph.io.names import folded, repeated
 from mtgraph.tables import some
 
 ROWS = pa.large_list(TEXT)

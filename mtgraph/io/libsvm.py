@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from mtgraph.io import cells
 from mtgraph.io.data import Data, Layout
 from mtgraph.io.files import check_limit
-from mtgraph.io.pairs import indices_and_values, parse_indices, sparse_matrix
+from mtgraph.io.sparse_rows import indices_and_values, parse_indices, sparse_matrix
 
 MAX_SPARSE_COLUMNS = 100_000_000
 _HEADER = re.compile(r"\s*+(\d{1,18})[ \t]+(\d{1,18})[ \t]+(\d{1,18})[ \t]*+(?=\n|$)")

@@ -7,8 +7,8 @@ from xml.etree.ElementTree import Element
 
 import networkx as nx
 
-from mtgraph.io.data import repeated
 from mtgraph.io.files import errors_naming, read_bytes, unpacked_name
+from mtgraph.io.names import repeated
 from mtgraph.io.safe_xml import parse_xml
 from mtgraph.tables import some
 

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mtgraph.io.cells import TEXT
-from mtgraph.io.data import repeated
 from mtgraph.io.files import MAX_UNPACKED_BYTES, check_limit, check_shape
 from mtgraph.io.grid import Table
+from mtgraph.io.names import repeated
 from mtgraph.tables import some
 
 

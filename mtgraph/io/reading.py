@@ -8,11 +8,10 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
-import pandas as pd
-
 from mtgraph.io import mulan
 from mtgraph.io.arff import read_arff
-from mtgraph.io.data import Data, Layout, Targets, find_columns, match_names, without
+from mtgraph.io.conforming import conformed
+from mtgraph.io.data import Data, Layout, Options
 from mtgraph.io.delimited import read_delimited
 from mtgraph.io.files import (
     EXCEL,
@@ -23,9 +22,11 @@ from mtgraph.io.files import (
     read_bytes,
     read_text,
 )
-from mtgraph.io.grid import Table, names_rows
+from mtgraph.io.grid import Table
+from mtgraph.io.joining import joined, shared_key
 from mtgraph.io.libsvm import looks_like_libsvm, read_libsvm
-from mtgraph.io.tables import Options, is_key, targets_to_data, to_data, to_data_like
+from mtgraph.io.names import TargetChoice, find_columns, match_names
+from mtgraph.io.tables import targets_to_data, to_data, to_data_like
 from mtgraph.tables import some
 
 _DELIMITED = (".csv", ".tsv", ".tab")
@@ -35,7 +36,7 @@ _TABLES = (*EXCEL, *PARQUET, *_DELIMITED)
 
 def read(
     path: FilePath,
-    targets: Targets | FilePath = None,
+    targets: TargetChoice | FilePath = None,
     *,
     like: Layout | None = None,
     id_column: str | Literal[False] | None = None,
@@ -117,7 +118,7 @@ def read(
         data = _read_pair(path, second, options, like)
     with errors_naming(path):
         if like is not None:
-            return _conformed(data, like)
+            return conformed(data, like)
         find_columns(drop, [*data.layout.ignored, *data.layout.features])
         return data
 
@@ -192,7 +193,7 @@ def _read_pair(path: Path, second: Path, options: Options, like: Layout | None) 
     features = _read_file(path, 0, options, like)
     with errors_naming(second):
         table = _read_table(second, None, options)
-        key = _shared_key(features.layout, table, options)
+        key = shared_key(features.layout, table, options)
         targets = targets_to_data(table, replace(options, id_column=key))
     if key and key != features.layout.id_column:
         features = _read_file(path, 0, replace(options, id_column=key), like)
@@ -201,94 +202,4 @@ def _read_pair(path: Path, second: Path, options: Options, like: Layout | None) 
             f"{path} and {second} both have the column {some(both)}. Name it in id_column= if it "
             "identifies the rows, leave it out with drop=, or remove it from one file."
         )
-    return _joined(features, targets, path, second)
-
-
-def _shared_key(layout: Layout, table: Table, options: Options) -> Any:
-    """The column to join by, if both files have one. Row numbers are the last resort."""
-    if options.id_column is False:
-        return False
-    if not table.has_header or layout.unnamed:
-        return None
-    names, own = list(table.columns), layout.id_column
-    ids = list(match_names([own], names)) if own else []
-    if ids and (options.id_column or names_rows(ids[0])):
-        return ids[0]
-    dropped = match_names(options.drop, layout.ignored).values()
-    shared = match_names(without([*layout.ignored, *layout.features], ["", *dropped]), names)
-    keys = [name for name, its in shared.items() if names_rows(name) or is_key(table.columns[its])]
-    return next(iter([*keys, *ids]), None) if options.id_column is None else None
-
-
-def _joined(features: Data, targets: Data, path: Path, second: Path) -> Data:
-    """The features of one file with the targets of another, in the first file's row order."""
-    X, Y = features.X, targets.Y
-    if Y is None:
-        raise ValueError(f"{second}: it has ids but no targets.")
-    has_ids = [data.layout.id_column is not None for data in (features, targets)]
-    is_frame = isinstance(X, pd.DataFrame)
-    if all(has_ids):
-        if not is_frame:
-            raise ValueError(f"{path} is sparse, so it cannot be joined by id to {second}.")
-        Y = Y.iloc[_matching_rows(X.index, Y.index, path, second)]
-    elif X.shape[0] != len(Y):
-        raise ValueError(
-            f"{path} has {X.shape[0]} rows and {second} has {len(Y)}. Rows are paired by "
-            "position unless both files have an id column."
-        )
-    if is_frame:
-        X.index = Y.index = X.index if has_ids[0] else Y.index
-    listed = {name: getattr(targets.layout, name) for name in ("label_column", "tags", "paths")}
-    text = features.layout.text + targets.layout.text
-    ignored = features.layout.ignored + targets.layout.ignored
-    layout = replace(
-        features.layout, targets=targets.layout.targets, text=text, ignored=ignored, **listed
-    )
-    return Data(X, Y, targets.graph, layout)
-
-
-def _matching_rows(ids: pd.Index, others: pd.Index, path: Path, second: Path) -> Any:
-    ids, others = ids.astype("str"), others.astype("str")
-    for own, rest, here, there in [(ids, others, path, second), (others, ids, second, path)]:
-        if own.has_duplicates:
-            twice = list(own[own.duplicated()].unique())
-            raise ValueError(f"{here}: more than one row has the id {some(twice)}.")
-        if len(alone := own.difference(rest, sort=False)):
-            raise ValueError(
-                f"{there} has no row for the id {some(alone)} of {here}. Add or remove "
-                "those rows, or pass id_column= if these are not the ids."
-            )
-    return others.get_indexer(ids)
-
-
-def _conformed(data: Data, like: Layout) -> Data:
-    """`data` with exactly the features and targets of `like`."""
-    if like.numbered or data.layout.numbered:
-        if like.numbered != data.layout.numbered:
-            raise ValueError("only one of this file and the training file is in LIBSVM's format.")
-        return data
-    X, Y, names = data.X, data.Y, data.layout.features
-    if names != like.features:
-        place = {name: j for j, name in enumerate(names)}
-        columns = [place[name] for name in find_columns(like.features, names)]
-        is_frame = isinstance(X, pd.DataFrame)
-        X = X.iloc[:, columns].set_axis(like.features, axis=1) if is_frame else X[:, columns]
-    if Y is not None and data.layout.targets != like.targets:
-        Y = _with_targets(data, like.targets)
-    return Data(X, Y, data.graph, replace(like, id_column=data.layout.id_column))
-
-
-def _with_targets(data: Data, targets: Sequence[str]) -> pd.DataFrame:
-    Y = data.Y
-    if not isinstance(Y, pd.DataFrame):
-        Y = pd.DataFrame(Y.toarray(), columns=data.layout.targets)
-    if not data.layout.label_column:
-        return Y.reindex(columns=targets)
-    known = {name: match_names([name], targets).get(name) for name in without(Y.columns, targets)}
-    if unseen := [name for name, target in known.items() if target is None]:
-        warnings.warn(f"Labels that training never saw are left out: {some(unseen)}.", stacklevel=2)
-    # A row that lists its labels says that the others are off.
-    complete = Y.reindex(columns=targets, fill_value=0)
-    for name in without(known, unseen):
-        complete[known[name]] = complete[known[name]].clip(lower=Y[name].to_numpy())
-    return complete.mask(Y.isna().all(axis=1), axis=0)
+    return joined(features, targets, path, second)

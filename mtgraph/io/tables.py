@@ -1,62 +1,36 @@
 """From a table's columns to features, targets and ids."""
 
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
 import networkx as nx
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mtgraph.io import cells, labels, ticks
-from mtgraph.io.data import (
-    Data,
-    Layout,
-    Targets,
-    find_columns,
-    folded,
-    match_names,
-    pick_targets,
-    without,
+from mtgraph.io.data import Data, Layout, Options
+from mtgraph.io.grid import Table
+from mtgraph.io.ids import (
+    find_ids,
+    id_index,
 )
-from mtgraph.io.grid import Table, names_rows
-
-_FEWEST_UNNAMED_IDS = 10  # among fewer rows, a category may well have no repeats
+from mtgraph.io.names import TargetChoice, find_columns, match_names, pick_targets, without
 
 
-@dataclass(frozen=True)
-class Options:
-    """The arguments of `read` that say how to read a table."""
-
-    id_column: str | Literal[False] | None = None
-    tags: str | Literal[False] | None = None
-    paths: str | None = None
-    text: Sequence[str] = ()
-    header: bool | None = None
-    sep: str | None = None
-    decimal: str | None = None
-    sheet: str | None = None
-    encoding: str | None = None
-    drop: Sequence[str] = ()
-    blanks: str | None = None
-
-
-def to_data(table: Table, targets: Targets, options: Options) -> Data:
+def to_data(table: Table, targets: TargetChoice, options: Options) -> Data:
     """Split a table into X and Y."""
     names = _kept(table, options)
     by_name = [] if isinstance(targets, int) else pick_targets(targets, names)
     others = without(names, by_name)
-    ids = _find_ids(table, options, others, abs(targets) if isinstance(targets, int) else 0)
+    ids = find_ids(table, options, others, abs(targets) if isinstance(targets, int) else 0)
     return _split(table, by_name or pick_targets(targets, without(names, ids)), ids, options)
 
 
 def targets_to_data(table: Table, options: Options) -> Data:
     """A table that holds nothing but targets and, perhaps, ids."""
     names = _kept(table, options)
-    ids = _find_ids(table, options, names)
+    ids = find_ids(table, options, names)
     return _split(table, without(names, ids), ids, options)
 
 
@@ -95,7 +69,7 @@ def to_data_like(table: Table, like: Layout, options: Options) -> Data:
     found = dict(zip(like.features, find_columns(like.features, names), strict=True))
     found |= match_names(wanted if id_column is None else [*wanted, id_column], names)
     if id_column not in found and options.id_column is not False:
-        id_column = next(iter(_find_ids(table, options, without(names, found.values()))), None)
+        id_column = next(iter(find_ids(table, options, without(names, found.values()))), None)
         found |= {} if id_column is None else {id_column: id_column}
     columns = {name: table.columns[column] for name, column in found.items()}
     if like.label_column in columns and columns[like.label_column].type == cells.TEXT:
@@ -136,69 +110,6 @@ def _rename_by_position(table: Table, like: Layout) -> Table:
         f"it has {len(table.columns)} columns, but the training file had {len(like.features)} "
         f"features among {len(like.unnamed)} columns."
     )
-
-
-def _find_ids(
-    table: Table, options: Options, candidates: list[str], n_targets: int = 0
-) -> list[str]:
-    """Every column that identifies the rows, the most telling first."""
-    row_names = [name for name in candidates if name in table.row_names]
-    if options.id_column is False:
-        return row_names
-    others = without(candidates, [*row_names, *options.text])
-    if options.id_column is not None:
-        named = [name for name in others if names_rows(name, True) and _is_id(table, name)]
-        chosen = find_columns([options.id_column], candidates)
-        return list(dict.fromkeys([*chosen, *named, *row_names]))
-    ids = [name for name in others if _is_id(table, name)] + row_names
-    first, rest = next(iter(table.columns)), without(candidates, ids)
-    if first in others and first in rest and len(rest) > n_targets + 1 and _counts(table, first):
-        warnings.warn(
-            f"The first column, {first!r}, counts the rows, so it is taken for an id. To learn "
-            "from it, pass id_column=False or name another column in id_column=.",
-            stacklevel=2,
-        )
-        ids.append(first)
-    return ids
-
-
-def _counts(table: Table, name: str) -> bool:
-    """Whether a column runs 1, 2, 3, ... or 0, 1, 2, ..."""
-    column = table.columns[name]
-    if len(column) < _FEWEST_UNNAMED_IDS or not _may_be_ids(column):
-        return False
-    values = cells.cast(column, pa.int64())
-    return values is not None and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
-
-
-def _may_be_ids(column: pa.Array) -> bool:
-    return column.type == cells.TEXT or pa.types.is_integer(column.type)
-
-
-def is_key(column: pa.Array) -> bool:
-    """Whether every row has a text, or a whole number, of its own."""
-    if not _may_be_ids(column):
-        return False
-    column = column.cast(cells.TEXT)
-    if len(cells.without_missing(column).drop_null().unique()) < len(column):
-        return False
-    return not cells.is_number(column).all() or bool(cells.matching(column, r"\d+(\.0)?").all())
-
-
-def _is_id(table: Table, name: str) -> bool:
-    is_first = name == next(iter(table.columns))
-    if folded(name) == "id":
-        return True
-    is_named = names_rows(name, is_first and "" not in table.columns)
-    if not (is_named or is_first) or not is_key(table.columns[name]):
-        return False
-    if is_named:
-        return True
-    column = table.columns[name].cast(cells.TEXT)
-    is_number = cells.is_number(column)
-    is_code = cells.matching(column, r"\pL[\pL_ .-]{0,20}\d\S*").all() and len(column) > 1
-    is_name = cells.matching(column, r"\S+( \S+)?").all() and len(column) >= _FEWEST_UNNAMED_IDS
-    return bool(len(table.columns) > 1 and not is_number.any() and (is_code or is_name))
 
 
 def _with_label_column(layout: Layout, table: Table, options: Options) -> Layout:
@@ -292,10 +203,3 @@ def _listed_targets(table: Table, layout: Layout) -> tuple[nx.DiGraph | None, pd
     if layout.paths and len(listed):
         return labels.from_path_lists(lists, layout.paths)
     return None, labels.from_tags(lists)
-
-
-def id_index(column: pa.Array, name: str) -> pd.Index:
-    """Ids as whole numbers if they are written as such, else as text: "007" keeps its zeros."""
-    if column.type == cells.TEXT and cells.matching(column, r"(0|[1-9]\d{0,17})(\.0)?").all():
-        column = pc.replace_substring(column, ".0", "").cast(pa.int64())
-    return pd.Index(column.to_pandas(), name=name or None)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mtgraph.io.cells import TEXT, flags, truth_values, without_missing
-from mtgraph.io.data import folded
+from mtgraph.io.names import folded
 
 _TICKS = ["x", "×", "✓", "✔", "√", "+", "*", "•", "present"]
 

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mtgraph.losses.aligning import align
 from mtgraph.losses.feasible import best_allowed
-from mtgraph.losses.pairs import align
 from mtgraph.losses.scorer import Scorer, mean_loss
 from mtgraph.losses.statistics import Statistics
 from mtgraph.rows import Array, Matrix, dense, map_blocks

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mtgraph.hierarchies import space_with_hierarchy
+from mtgraph.losses.aligning import align
 from mtgraph.losses.base import Loss
 from mtgraph.losses.feasible import best_allowed
-from mtgraph.losses.pairs import align
 from mtgraph.losses.statistics import Statistics
 from mtgraph.rows import Array, Matrix, check_weights
 from mtgraph.targets import TargetSpace

@@ -5,7 +5,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from mtgraph.io.cells import parse_numbers
-from mtgraph.io.data import quoted
+from mtgraph.io.names import quoted
 
 
 def parse_indices(texts: pa.Array, lines: np.ndarray, stop: int) -> np.ndarray:
