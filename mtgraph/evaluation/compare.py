@@ -17,7 +17,7 @@ from mtgraph.losses.scorer import LogLoss, decisions_for, final_step
 from mtgraph.models.base import Model
 from mtgraph.models.joint.bayes_net import BinaryRelevance
 from mtgraph.models.ranking.label_ranker import LabelRanker
-from mtgraph.models.wrapper import Sample, Wrapper
+from mtgraph.models.wrapper import RawData, Wrapper
 from mtgraph.progress import progress
 from mtgraph.rows import Array, dense
 from mtgraph.tables import index_of, require_same_order
@@ -81,7 +81,7 @@ def compare(
         if ours
         else read_targets(Y, names=target_names)
     )
-    sample = Sample.checked(X, targets, sample_weight, groups, offset)
+    raw = RawData.checked(X, targets, sample_weight, groups, offset)
     named = _named_losses(losses, targets.space)
     known = [
         targets.space.column(target) for target in ([given] if isinstance(given, str) else given)
@@ -93,20 +93,18 @@ def compare(
     if isinstance(cv, int):
         cv = StratifiedKFold(cv, shuffle=True, random_state=random_state)
     stratify_by = targets if isinstance(cv, StratifiedKFold) else Y
-    splits = list(cv.split(sample.X, stratify_by, groups) if hasattr(cv, "split") else cv)
+    splits = list(cv.split(raw.X, stratify_by, groups) if hasattr(cv, "split") else cv)
     jobs = [(model, train, test) for model in everyone.values() for train, test in splits]
     results = joblib.Parallel(n_jobs, prefer="threads", return_as="generator")(
-        joblib.delayed(_held_out_losses)(model, sample[train], sample[test], named, known)
+        joblib.delayed(_held_out_losses)(model, raw[train], raw[test], named, known)
         for model, train, test in jobs
     )
     by_job = iter(list(progress(results, "Comparing", verbose, len(jobs))))
     by_row = {name: np.concatenate([next(by_job) for _ in splits], axis=-1) for name in everyone}
     tested = np.concatenate([test for _, test in splits])
-    units = tested if sample.groups is None else sample.groups[tested]
+    units = tested if raw.groups is None else raw.groups[tested]
     rows = {
-        name: _summary(
-            named, by_row[name], by_row[baseline_of[name]], sample.weights[tested], units
-        )
+        name: _summary(named, by_row[name], by_row[baseline_of[name]], raw.weights[tested], units)
         for name in everyone
     }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
@@ -169,13 +167,13 @@ def _baseline(model: Any, space: TargetSpace) -> Any:
     )
 
 
-def _fit(model: Any, train: Sample) -> Any:
+def _fit(model: Any, train: RawData) -> Any:
     if isinstance(model, Model):
         return train.fit(model)
     space, codes = train.targets.space, dense(train.targets.codes)
     if isinstance(model, Pipeline):
         front = clone(model[:-1]) if len(model) > 1 else Pipeline([("features", "passthrough")])
-        inner = Sample(
+        inner = RawData(
             front.fit_transform(train.X, codes),
             train.targets,
             train.weights,
@@ -193,7 +191,7 @@ def _fit(model: Any, train: Sample) -> Any:
 
 
 def _held_out_losses(
-    model: Any, train: Sample, test: Sample, losses: dict[str, Any], known: list[int]
+    model: Any, train: RawData, test: RawData, losses: dict[str, Any], known: list[int]
 ) -> Array:
     """(losses, 2, n): each test row's loss, and how much it counts."""
     model, X = final_step(_fit(model, train), test.X)

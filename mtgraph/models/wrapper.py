@@ -13,7 +13,7 @@ from mtgraph.targets import Targets
 
 
 @dataclass(frozen=True)
-class Sample:
+class RawData:
     """The arguments of `fit`, checked, with X as the user gave it."""
 
     X: Any
@@ -42,12 +42,12 @@ class Sample:
 
 
 class Wrapper(Model):
-    """A subclass supplies `_template`, `_fitted` and `_fit_sample`."""
+    """A subclass supplies `_template`, `_fitted` and `_fit_raw`."""
 
     def _fit_input(self, X: Any, targets: Targets, weights: Any, groups: Any, offset: Any) -> None:
-        sample = Sample.checked(X, targets, weights, groups, offset)
+        raw = RawData.checked(X, targets, weights, groups, offset)
         self._begin_fit(targets.space, needs_offset=offset is not None)
-        self._fit_sample(sample)
+        self._fit_raw(raw)
 
     def _template(self) -> Any:
         """An unfitted member, which says what the targets are."""
@@ -57,7 +57,7 @@ class Wrapper(Model):
         """A member that was fitted on all the rows."""
         raise NotImplementedError
 
-    def _fit_sample(self, sample: Sample) -> None:
+    def _fit_raw(self, raw: RawData) -> None:
         raise NotImplementedError
 
     @property

@@ -21,7 +21,8 @@ from mtgraph.models.joint.stack.kernel import Geometry, fit_kernel
 from mtgraph.models.joint.stack.linear import fit_linear
 from mtgraph.models.joint.stack.neighbours import fit_neighbours
 from mtgraph.models.joint.stack.perceptron import fit_perceptrons
-from mtgraph.models.joint.stack.task import Member, Scores, Squashing, Task
+from mtgraph.models.joint.stack.squashing import Squashing
+from mtgraph.models.joint.stack.task import Member, Scores, Task
 from mtgraph.parameters import check_positive
 from mtgraph.progress import progress
 from mtgraph.rows import Array, Lazy, Matrix

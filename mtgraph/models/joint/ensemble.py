@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mtgraph.distributions.mixture import mix
 from mtgraph.models.joint.bayes_net import ClassifierChain
-from mtgraph.models.wrapper import Sample, Wrapper, require_distribution
+from mtgraph.models.wrapper import RawData, Wrapper, require_distribution
 from mtgraph.progress import progress
 from mtgraph.rows import check_weights
 from mtgraph.tables import index_of
@@ -80,14 +80,14 @@ class Ensemble(Wrapper):
     def _fitted(self) -> Any:
         return self.models_[0]
 
-    def _fit_sample(self, sample: Sample) -> None:
+    def _fit_raw(self, raw: RawData) -> None:
         members = [require_distribution(model) for model in self._members()]
         if len({frozenset(model._kinds()) for model in members}) > 1:
             raise ValueError("The models declare different families. Give them all the same one.")
         weights = check_weights(self.weights, len(members), "weights")
         generator = np.random.default_rng(self.seed_)
         fits = Parallel(self.n_jobs, prefer="threads", return_as="generator")(
-            delayed((_resampled(sample, generator) if self.bootstrap else sample).fit)(model)
+            delayed((_resampled(raw, generator) if self.bootstrap else raw).fit)(model)
             for model in members
         )
         self.models_ = list(progress(fits, "Fitting members", self.verbose, len(members)))
@@ -114,10 +114,8 @@ class Ensemble(Wrapper):
         return mixture._with(index=index_of(X), seed=self.seed_, n_jobs=self.n_jobs)
 
 
-def _resampled(sample: Sample, generator: np.random.Generator) -> Sample:
+def _resampled(raw: RawData, generator: np.random.Generator) -> RawData:
     """Exponential weights, unlike drawn rows, never lose a rare label or level."""
-    units = np.arange(len(sample.weights)) if sample.groups is None else sample.groups
+    units = np.arange(len(raw.weights)) if raw.groups is None else raw.groups
     factors = generator.exponential(size=units.max() + 1)[units]
-    return replace(
-        sample, weights=sample.weights * factors / np.average(factors, weights=sample.weights)
-    )
+    return replace(raw, weights=raw.weights * factors / np.average(factors, weights=raw.weights))

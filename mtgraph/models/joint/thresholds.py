@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from mtgraph.losses.feasible import best_allowed
 from mtgraph.models.data import TrainingData
 from mtgraph.models.joint.bayes_net import BinaryRelevance
-from mtgraph.models.wrapper import Sample, Wrapper
+from mtgraph.models.wrapper import RawData, Wrapper
 from mtgraph.progress import progress
 from mtgraph.rows import Array, dense
 
@@ -91,13 +91,13 @@ class TunedThresholds(Wrapper):
         check_is_fitted(self)
         return self.model_._query(X, offset, copy=copy)
 
-    def _fit_sample(self, sample: Sample) -> None:
+    def _fit_raw(self, raw: RawData) -> None:
         if self.metric not in METRICS:
             raise ValueError(f"metric must be 'f1_micro' or 'f1_macro', not {self.metric!r}.")
-        sample = sample[np.flatnonzero(sample.weights)]
-        self.model_ = sample.fit(self._template())
-        marginals, Y = self._out_of_fold(sample), dense(sample.targets.codes)
-        weights = sample.weights[:, None] * ~np.isnan(Y)
+        raw = raw[np.flatnonzero(raw.weights)]
+        self.model_ = raw.fit(self._template())
+        marginals, Y = self._out_of_fold(raw), dense(raw.targets.codes)
+        weights = raw.weights[:, None] * ~np.isnan(Y)
         hits = weights * (Y > 0)
         shared = _best_threshold(marginals.ravel(), hits.ravel(), weights.ravel(), self.beta)
         self.thresholds_ = np.full(Y.shape[1], shared)
@@ -106,18 +106,16 @@ class TunedThresholds(Wrapper):
                 own = _best_threshold(marginals[:, j], hits[:, j], weights[:, j], self.beta)
                 self.thresholds_[j] = own
 
-    def _out_of_fold(self, sample: Sample) -> Array:
-        encoder, codes = self.encoder_, sample.targets.codes
-        features = encoder.standardize(encoder.transform(sample.X))
-        data = TrainingData(
-            features, codes, self.space_, sample.weights, sample.groups, seed=self.seed_
-        )
+    def _out_of_fold(self, raw: RawData) -> Array:
+        encoder, codes = self.encoder_, raw.targets.codes
+        features = encoder.standardize(encoder.transform(raw.X))
+        data = TrainingData(features, codes, self.space_, raw.weights, raw.groups, seed=self.seed_)
         folds = data.folds(self.n_folds)
         marginals = np.empty(codes.shape)
         for fold in progress(np.unique(folds), "Tuning thresholds", self.verbose):
             train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-            model = sample[train].fit(self._template()) if train.size else self.model_
-            marginals[test] = model._query(sample[test].X, sample[test].offset).marginals()
+            model = raw[train].fit(self._template()) if train.size else self.model_
+            marginals[test] = model._query(raw[test].X, raw[test].offset).marginals()
         return marginals
 
 
