@@ -9,7 +9,7 @@ from mtgraph.distributions.block import Block, remembered
 from mtgraph.distributions.discrete import DiscreteDistribution
 from mtgraph.distributions.logspace import log, normalise
 from mtgraph.distributions.noise import Noise
-from mtgraph.distributions.outcomes import as_keys
+from mtgraph.distributions.outcomes import as_keys, best_outcomes
 from mtgraph.losses.statistics import Scenarios
 from mtgraph.rows import Array, Lazy, Matrix, count_rows, dense
 from mtgraph.targets import TargetSpace, read_targets
@@ -104,7 +104,8 @@ class TableDistribution(DiscreteDistribution):
         return self.outcomes[self._weights()[1].argmax(axis=1)], np.ones(len(self), bool)
 
     def _top_k(self, k: int) -> tuple[Array, Array, Array]:
-        return self._top_k_by_enumeration(k)
+        best = best_outcomes(self.outcomes[None], log(self._weights()[1]), k)
+        return *best, np.ones(len(self), bool)
 
     # One pass over the list is cheaper than several under evidence.
     _size_moments = Block._size_moments

@@ -55,7 +55,8 @@ class Batch:
         if share is not None:
             weights = (share[..., None] * (1 if weights is None else weights)).astype(self.dtype)
         self.tally = tally or _tally(self.family, Y, weights)
-        Y, self.average = _smoothed(self.family, Y, self.tally, pseudo_count)
+        unit = problem.unit_weight or one_row(self.tally.total, self.tally.squares)[:, None]
+        Y, self.average = _smoothed(self.family, Y, self.tally, pseudo_count * unit)
         offset = self._cells(problem.offset) if self.family.name != "categorical" else None
         parents, dispersion = self._parent_columns(problem.Z), np.ones(len(responses))
         self.data = Likelihood(self.family, basis.columns, parents, Y, weights, offset, dispersion)
@@ -168,7 +169,7 @@ def _tally(family: Family, Y: Array, weights: Array | None) -> Tally:
     return Tally(total, squares, sums(Y), sums(1 - Y) if family.name == "binary" else 1)
 
 
-def _smoothed(family: Family, Y: Array, tally: Tally, pseudo_count: float) -> tuple[Array, Array]:
+def _smoothed(family: Family, Y: Array, tally: Tally, pseudo_weight: Any) -> tuple[Array, Array]:
     """Y with a little mass on the outcomes that it lacks, and its weighted average (T, ...)."""
     seen, total = tally.on, tally.total[:, None]
     average = seen / np.maximum(total, 1e-30)
@@ -182,7 +183,6 @@ def _smoothed(family: Family, Y: Array, tally: Tally, pseudo_count: float) -> tu
         needed = (seen == 0) | (tally.off == 0)
     if not needed.any():
         return Y, average
-    pseudo_weight = pseudo_count * one_row(total, tally.squares[:, None])
     mass = needed * pseudo_weight / (total + 2 * pseudo_weight)
     if Y.dtype == np.float32:  # 1 - mass must differ from 1
         mass = needed * np.maximum(mass, 1e-6)

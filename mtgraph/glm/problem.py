@@ -36,6 +36,8 @@ class Problem:
         Added to the scores. It has no effect on a categorical response.
     names : sequence of T, optional
         What warnings call the responses.
+    unit_weight : float, optional
+        What one row weighs in a pseudo-count; by default 1, or a typical weight if that is less.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class Problem:
         weights: Array | None = None,
         offset: Array | None = None,
         names: Sequence[Any] | None = None,
+        unit_weight: float | None = None,
     ) -> None:
         self.n_rows, self.n_responses = Y.shape[:2]
         self.X = sparse.csr_array(X) if sparse.issparse(X) else np.asarray(X, float)
@@ -61,6 +64,7 @@ class Problem:
         self.cells = None if cells is None else sparse.csc_array(cells != 0)
         self.weights = None if weights is None else np.reshape(weights, (self.n_rows, -1))
         self.offset = None if offset is None else np.reshape(offset, (self.n_rows, -1))
+        self.unit_weight = unit_weight
         self.names = range(self.n_responses) if names is None else names
         if isinstance(families, list | tuple):
             self.families = tuple(f if isinstance(f, Family) else Family.of(f) for f in families)

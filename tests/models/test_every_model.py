@@ -72,7 +72,7 @@ def test_scikit_learns_estimator_checks(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["binary_relevance", "crf", "powerset", "hierarchy", "hierarchy_exclusive"]
+    "name", ["binary_relevance", "crf", "powerset", "mixture", "hierarchy", "hierarchy_exclusive"]
 )
 def test_weights_that_sum_to_one_leave_an_unseen_label_rare(name):
     model = clone(CASES[name].model).fit(X, CASES[name].Y.assign(c=0), np.full(len(X), 1 / len(X)))
@@ -89,3 +89,15 @@ def test_names_may_be_tuples():
     Y = LABELS.set_axis(pd.MultiIndex.from_product([["tag"], LABELS.columns]), axis=1)
     model = mt.ClassifierChain(alpha=1).fit(X, Y)
     assert model.predict(X).columns.tolist() == model.predict_proba(X).columns.tolist() == list(Y)
+
+
+@pytest.mark.parametrize("name", ["chain", "crf", "powerset", "mixture", "forest", "auto"])
+def test_every_query_scales_past_what_can_be_listed(name):
+    Y = np.repeat(LABELS.to_numpy(), 16, axis=1)
+    p = clone(CASES[name].model).fit(X, Y).predict_distribution(X[:2])
+    outcomes, log_probs = p.top_k(2)
+    assert_array_equal(p.mode(), outcomes[:, 0])
+    assert_allclose(p.log_prob(outcomes[:, 1]), log_probs[:, 1])
+    assert_allclose(p.count_probabilities() @ np.arange(49), p.marginals().sum(axis=1), atol=1.5)
+    assert p.non_empty().mode().any(axis=1).all()
+    assert (p.condition({0: 1}).decode("jaccard")[:, 0] == 1).all()

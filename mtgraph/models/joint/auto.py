@@ -115,7 +115,8 @@ class AutoClassifier(Model):
         self.squashing_: Squashing = Squashing.of(data.X, data.weights)
         most_judged = int(JUDGED_ROWS * min(self.effort, self.effort**0.33)) + 100
         task = Task.of(replace(data, X=self.squashing_(data.X)), most_judged)
-        members, held_out, explained = {}, [], {}
+        members, held_out = {}, []
+        explained: dict[str, float] = {}
         plan = _plan(task, self.effort, self.n_jobs)
         for name, fit in progress(plan.items(), "Fitting members", self.verbose):
             # Boosting is slow, and helps where the forest's splits beat the kernels' smoothness.

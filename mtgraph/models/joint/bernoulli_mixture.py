@@ -145,7 +145,7 @@ class _Steps:
     def first_shares(self) -> Array:
         """The shares in the best of a few mixtures that ignore the features."""
         data, states = self.data, sparse.csr_array(self.holds, dtype=np.float64)
-        frequencies = (data.weights @ states + 0.5) / (data.weights.sum() + 1)
+        frequencies = (data.counts @ states + 0.5) / (data.counts.sum() + 1)
 
         def run(seed: int) -> tuple[float, Array]:
             generator = np.random.default_rng([data.seed, seed])
@@ -156,7 +156,7 @@ class _Steps:
             for _ in range(START_ROUNDS):
                 log_tables = log_normalised(data.space, np.log(counts))
                 by_row, shares = normalise(states @ log_tables.T + np.log(sizes / sizes.sum()))
-                weighted = shares.T * data.weights
+                weighted = shares.T * data.counts
                 counts, sizes = weighted @ states + frequencies, weighted.sum(axis=1) + 1
             return round(data.weights @ by_row, 6), shares
 
@@ -166,12 +166,19 @@ class _Steps:
         """The regressions of all experts, and of the gate."""
         data = self.data
         # Each expert also sees one row's worth of all the data, which keeps its logits finite.
-        shares = shares + 1 / (data.weights.sum() + 1)
+        shares = shares + 1 / (data.counts.sum() + 1)
         shares /= shares.sum(axis=1, keepdims=True)
         weights = np.repeat(shares * data.weights[:, None], data.space.n_targets, axis=1)
+        unit = data.unit_weight / self.size  # the experts share one pseudo-count
         gate = glm.Family("categorical", n_states=self.size)
         return (
-            glm.Problem(data.X, np.tile(self.Y, self.size), self.families, weights=weights),
+            glm.Problem(
+                data.X,
+                np.tile(self.Y, self.size),
+                self.families,
+                weights=weights,
+                unit_weight=unit,
+            ),
             glm.Problem(data.X, shares[:, None], [gate], weights=data.weights),
         )
 
