@@ -76,19 +76,15 @@ def labels():
 
 
 def automatic_penalty():
-    """The peer fits labels one by one, so it is timed on every tenth and scaled up."""
-    data, tenth = load("delicious"), slice(None, None, 10)
+    data = load("delicious")
     X, Y = data.X.astype(float), data.Y.astype(int)
     base = fastest_peer(X, Y)
     ours, model = timed(lambda: mt.BinaryRelevance(n_jobs=1).fit(X, Y), repeats=1)
-    theirs, peer = timed(lambda: OneVsRestClassifier(base).fit(X, Y[:, tenth]), repeats=1)
-    theirs *= Y.shape[1] / len(peer.estimators_)
-    predictions = model.predict(data.X_test)[:, tenth], peer.predict(data.X_test)
-    wrong, peer_wrong = ((data.Y_test[:, tenth] != H).mean() for H in predictions)
+    theirs, peer = timed(lambda: OneVsRestClassifier(base).fit(X, Y), repeats=1)
+    wrong, peer_wrong = ((data.Y_test != fit.predict(data.X_test)).mean() for fit in (model, peer))
     assert wrong <= peer_wrong * 1.01
     job = "BinaryRelevance fit with its penalty search, delicious"
-    name = f"scikit-learn ({base.solver}, C = 1, scaled up from a tenth of the labels)"
-    yield speedup(job, ours, name, theirs, at_least=1)
+    yield speedup(job, ours, f"scikit-learn ({base.solver}, C = 1)", theirs, at_least=1)
 
 
 def counts():

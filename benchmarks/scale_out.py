@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -16,7 +17,7 @@ from sklearn.base import clone
 import mtgraph as mt
 from benchmarks.harness import Figure, duration
 
-N_BLOCKS, BLOCK_ROWS, N_FEATURES, N_LABELS = 60, 75_000, 40, 3
+N_BLOCKS, BLOCK_ROWS, N_FEATURES, N_LABELS = 120, 37_500, 40, 3
 N_WORKERS, WORKER_BYTES = 2, 700e6  # the libraries alone take half of this
 # By default Dask's workers return each temporary array to the system, which halves their speed.
 KEEP_FREED_MEMORY = {
@@ -62,9 +63,8 @@ def features(folder, fatal_read=None):
 
 
 def peak_bytes():
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    """On Linux. `resource` would give a restarted worker the peak of the process that began it."""
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def compared(job, model, folder, X, Y, fatal_read=None):
@@ -91,7 +91,8 @@ def figures():
         Y, workers = write(folder), set(client.run(os.getpid).values())
         X = np.vstack([np.load(folder / f"{block}.npy") for block in range(N_BLOCKS)])
         job = "Dask: size of X over all workers' memory limit"
-        yield Figure(job, X.nbytes / (N_WORKERS * WORKER_BYTES), "x", at_least=1)
+        detail = f"{N_BLOCKS} blocks of {X.nbytes / N_BLOCKS / 1e6:.0f} MB"
+        yield Figure(job, X.nbytes / (N_WORKERS * WORKER_BYTES), "x", at_least=1, detail=detail)
         for model in MODELS:
             yield from compared(f"Dask {type(model).__name__}", model, folder, X, Y)
         peak = max(client.run(peak_bytes).values()) / 1e6

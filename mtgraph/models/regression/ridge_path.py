@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from mtgraph.features import shifted, sparing_center
-from mtgraph.rows import Array, Matrix, dense
+from mtgraph.rows import Array, Matrix, dense, map_blocks
 
 EXACT_PATH_WORK = 10**8  # multiplications for each penalty
 
@@ -64,13 +64,24 @@ class RidgePath:
         leverage (generalised cross-validation), which takes no pass over them.
         """
         if self.Y.size * len(self.values) < EXACT_PATH_WORK or len(self.Y) < 5 * len(self.values):
-            return np.array(
-                [self.weights @ self.left_out_residuals(a) ** 2 for a in alphas[:, None]]
-            )
+            return self._exact_errors(self._lost(alphas))
         explained, lost = self.loadings**2, self._lost(alphas)
         rest = np.maximum(self.weights @ self.Y**2 - explained.sum(axis=0), 0)
         leverage = (1 + self.degrees_of_freedom(alphas)) * self.leaving.mean() / self.total
         return (rest + lost.T**2 @ explained) / np.maximum(1 - leverage, 1e-6)[:, None] ** 2
+
+    def _exact_errors(self, lost: Array) -> Array:
+        """`errors` as the squares of `left_out_residuals` would give them, in fewer passes."""
+        residuals, slack = self._unreachable
+        slack = slack.T + lost.T @ self._leverages.T
+        weights = self.weights / np.where(slack > 0, slack, np.nan) ** 2
+
+        def errors(some: slice) -> Array:
+            fitted = self.axes @ (lost.T[some, :, None] * self.loadings)
+            fitted += residuals
+            return (weights[some, None] @ np.square(fitted, out=fitted))[:, 0]
+
+        return map_blocks(errors, len(slack), 4 * self.Y.size)
 
     @cached_property
     def axes(self) -> Array:
