@@ -43,7 +43,8 @@ def write(folder):
         np.save(folder / f"{block}.npy", X)
         labels.append((X @ coef + noise > 1).astype(np.int8))
     Y = np.vstack(labels)
-    da.to_npy_stack(folder / "Y", da.from_array(Y, (BLOCK_ROWS, -1)))
+    with dask.config.set(scheduler="synchronous"):
+        da.to_npy_stack(folder / "Y", da.from_array(Y, (BLOCK_ROWS, -1)))
     return Y
 
 
