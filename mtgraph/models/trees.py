@@ -1,13 +1,18 @@
 """The splits of a scikit-learn forest as plain arrays, and the walk from a row to its leaves."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from mtgraph.jit import kernel
-from mtgraph.rows import Array, Matrix, dense, map_blocks
+from mtgraph.rows import Array, Matrix, dense, map_blocks, with_int32_indices
+
+MAX_SPARSE_COLUMNS = 2000
+MAX_DEPTH = 100  # on sparse features a tree is otherwise nearly as deep as the rows are many
+WIDE = 10_000  # columns of sparse X, beyond which every forest keeps to those two limits
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +109,22 @@ class Trees:
         starts = np.arange(len(leaves) + 1) * self.n_trees
         shares = np.full(leaves.size, 1 / self.n_trees)
         return sparse.csr_array((shares, leaves.ravel(), starts), (len(leaves), self.n_leaves))
+
+
+def fullest_columns(X: Matrix) -> Array:
+    """Of sparse X only the fullest columns: a split on a rare one peels off a row or two."""
+    if not sparse.issparse(X):
+        return np.arange(X.shape[1])
+    return np.sort(np.argsort(-(X != 0).sum(axis=0), kind="stable")[:MAX_SPARSE_COLUMNS])
+
+
+def fit_trees(fit: Callable[..., Any], X: Matrix) -> Trees:
+    """The trees of the forest ``fit(X, max_depth=...)``, which sees only part of a wide X."""
+    if not sparse.issparse(X) or X.shape[1] <= WIDE:
+        return Trees.of(fit(with_int32_indices(X), max_depth=None))
+    columns = fullest_columns(X).astype(np.int32)
+    trees = Trees.of(fit(with_int32_indices(X[:, columns]), max_depth=MAX_DEPTH))
+    return replace(trees, features=columns[trees.features], n_features=X.shape[1])
 
 
 @kernel

@@ -11,7 +11,7 @@ from mtgraph.models.joint import label_sets
 from mtgraph.models.joint.bayes_net import BinaryRelevance
 from mtgraph.models.joint.leaf_sets import LeafSets, grow, one_hot, split_targets
 from mtgraph.models.joint.states import indicators
-from mtgraph.models.trees import Trees
+from mtgraph.models.trees import fit_trees
 from mtgraph.rows import Array, Lazy, Matrix, dense
 
 SMOOTHING = 0.005  # the weight of the sets' overall frequencies, so that none is ever impossible
@@ -68,18 +68,18 @@ class JointForest(Model):
     def _fit(self, data: TrainingData) -> None:
         complete = label_sets.completed(data)
         self.outcomes_, set_of_row = label_sets.distinct_sets(complete)
-        forest = grow(
-            complete.X,
-            split_targets(indicators(data.space, complete.Y), data.seed),
-            complete.weights,
-            self.n_jobs,
+        fit = partial(
+            grow,
+            targets=split_targets(indicators(data.space, complete.Y), data.seed),
+            weights=complete.weights,
+            n_jobs=self.n_jobs,
             n_estimators=self.n_estimators,
             min_samples_leaf=self.min_samples_leaf,
             max_features=self.max_features,
             random_state=data.seed,
         )
         sets = one_hot(set_of_row, complete.weights, len(self.outcomes_))
-        self.leaves_ = LeafSets.of(Trees.of(forest), complete.X, sets, self.n_jobs)
+        self.leaves_ = LeafSets.of(fit_trees(fit, complete.X), complete.X, sets, self.n_jobs)
         self.frequencies_ = sets.sum(axis=0) / sets.sum()
         self.unseen_share_ = label_sets.unseen_share(complete, set_of_row)
         self.independent_ = label_sets.fit_member(BinaryRelevance(n_jobs=self.n_jobs), data)

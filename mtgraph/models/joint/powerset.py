@@ -13,6 +13,7 @@ from mtgraph.rows import Array, Lazy
 from mtgraph.targets import TargetSpace
 
 MAX_CELLS = 10**8
+MAX_COEFFICIENTS = 5 * 10**7
 UNSMOOTHED = 1e-8  # what is left of the unseen sets' share at alpha=0: evidence on them still works
 
 
@@ -69,6 +70,11 @@ class LabelPowerset(Model):
             raise ValueError(
                 f"{n_sets:,} label sets in {len(data):,} rows are too many for LabelPowerset. "
                 "Use mt.ClassifierChain or mt.BernoulliMixture."
+            )
+        if self.estimator is None and n_sets * data.X.shape[1] > MAX_COEFFICIENTS:
+            raise ValueError(
+                f"{n_sets:,} label sets with {data.X.shape[1]:,} features are too many for "
+                "LabelPowerset. Use mt.ClassifierChain, or fewer features."
             )
         shared: dict[str, Any] = {
             "alpha": self.alpha,

@@ -16,6 +16,7 @@ from mtgraph.models.regression.residuals import (
     observed_mean,
     out_of_fold,
     overall_error,
+    principal_axes,
 )
 from mtgraph.models.regression.solvers import FactorisedRidge, LinearMap, ridge_solver
 from mtgraph.parameters import check_penalty
@@ -39,8 +40,11 @@ class Coordinates(NamedTuple):
 
     def shrunk(self, shares: Array) -> LinearMap:
         """The fit with `shares` (k,) kept of the coordinates."""
-        matrix = np.eye(len(self.mean)) - self.forward * (1 - shares) @ self.backward
-        return self.linear.then(matrix, self.mean - self.mean @ matrix)
+        coef, intercept, dropped = self.linear.coef, self.linear.intercept, 1 - shares
+        return LinearMap(
+            coef - coef @ self.forward * dropped @ self.backward,
+            intercept - (intercept - self.mean) @ self.forward * dropped @ self.backward,
+        )
 
 
 def canonical_coordinates(data: TrainingData, linear: LinearMap) -> Coordinates:
@@ -52,10 +56,10 @@ def canonical_coordinates(data: TrainingData, linear: LinearMap) -> Coordinates:
     residuals = np.nan_to_num(data.Y - fitted) * np.sqrt(weights.sum() / np.maximum(counts, 1e-300))
     fitted = (fitted - mean) * np.sqrt(weights)[:, None] / scale
     Y = fitted + residuals * np.sqrt(weights)[:, None] / scale
-    variances, axes = np.linalg.eigh(Y.T @ Y)
+    variances, axes = principal_axes(Y)
     varies = variances > 1e-11 * weights.sum()
     axes, lengths = axes[:, varies], np.sqrt(variances[varies])
-    overlap = (axes / lengths).T @ (Y.T @ fitted) @ (axes / lengths)
+    overlap = np.linalg.multi_dot([(axes / lengths).T, Y.T, fitted, axes / lengths])
     squares, rotation = np.linalg.eigh(-(overlap + overlap.T) / 2)
     forward, backward = axes / lengths @ rotation, (axes * lengths @ rotation).T
     squares = np.clip(-squares, 1e-12, 1)

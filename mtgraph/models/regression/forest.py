@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
 from mtgraph.models.data import TrainingData
-from mtgraph.models.regression.residuals import deviations, observed_mean
-from mtgraph.models.trees import Trees
-from mtgraph.rows import Array, Matrix, count_threads, with_int32_indices
+from mtgraph.models.regression.residuals import deviations, observed_mean, principal_axes
+from mtgraph.models.trees import Trees, fit_trees
+from mtgraph.rows import Array, Matrix, count_threads
 
 MAX_SPLIT_TARGETS = 16
 MAX_SPLIT_FEATURES = 100
@@ -34,16 +34,21 @@ def fit_forest(
     data: TrainingData, n_trees: int, leaf_size: int, feature_share: float, n_jobs: int | None
 ) -> RegressionForest:
     """A forest for a Y without gaps. On large data the leaves grow, to bound its size."""
-    X, (n_rows, n_targets) = data.X, data.Y.shape
-    n_features = min(X.shape[1], max(MAX_SPLIT_FEATURES, np.sqrt(X.shape[1])))
-    forest = ExtraTreesRegressor(
-        n_trees,
-        min_samples_leaf=max(leaf_size, n_rows * (n_targets + 3) * n_trees // MAX_STORED_VALUES),
-        max_features=int(np.ceil(feature_share * n_features)),
-        n_jobs=count_threads(n_jobs),
-        random_state=data.seed,
-    )
-    trees = Trees.of(forest.fit(with_int32_indices(X), _split_targets(data), data.weights))
+    n_rows, n_targets = data.Y.shape
+    leaf_size = max(leaf_size, n_rows * (n_targets + 3) * n_trees // MAX_STORED_VALUES)
+
+    def fit(X: Matrix, max_depth: int | None) -> ExtraTreesRegressor:
+        n_features = min(X.shape[1], max(MAX_SPLIT_FEATURES, np.sqrt(X.shape[1])))
+        return ExtraTreesRegressor(
+            n_trees,
+            max_depth=max_depth,
+            min_samples_leaf=leaf_size,
+            max_features=int(np.ceil(feature_share * n_features)),
+            n_jobs=count_threads(n_jobs),
+            random_state=data.seed,
+        ).fit(X, _split_targets(data), data.weights)
+
+    trees = fit_trees(fit, data.X)
     in_leaf = trees.membership(trees.leaves(data.X, n_jobs)).T
     totals = in_leaf @ data.weights
     return RegressionForest(trees, in_leaf @ (data.weights[:, None] * data.Y) / totals[:, None])
@@ -53,5 +58,5 @@ def _split_targets(data: TrainingData) -> Array:
     """The standardised targets, or their main components if they are many."""
     Y = (data.Y - observed_mean(data.Y, data.weights)) / deviations(data)
     if Y.shape[1] > MAX_SPLIT_TARGETS:
-        Y = Y @ np.linalg.eigh(Y.T * data.weights @ Y).eigenvectors[:, -MAX_SPLIT_TARGETS:]
+        Y = Y @ principal_axes(Y * np.sqrt(data.weights)[:, None])[1][:, -MAX_SPLIT_TARGETS:]
     return Y[:, 0] if Y.shape[1] == 1 else Y

@@ -12,6 +12,7 @@ from mtgraph.models.regression.solvers import LinearMap, ridge_solver
 from mtgraph.rows import Array, Matrix, map_blocks
 
 MAX_ITERATIONS = 30
+MAX_ROWS = 50_000  # for each target: more teach so few landmarks little, and fill the memory
 RELEVANCE_SPREAD = 1.0  # the prior's standard deviation for the log of a feature's relevance
 
 
@@ -35,7 +36,7 @@ class MaternRidge:
 def fit_matern_ridge(
     data: TrainingData, filled: Array, n_landmarks: int, n_trial_rows: int, n_jobs: int | None
 ) -> MaternRidge:
-    """Learn the kernel on some rows of `filled`, a Y without gaps, and then fit on all rows."""
+    """Learn the kernel on some rows of `filled`, a Y without gaps, and then fit on many more."""
     order = np.random.default_rng(data.seed).permutation(len(data))
     trial = order[:n_trial_rows]
     relevance = learn_relevance(data.X[trial], filled[trial] / deviations(data))
@@ -43,7 +44,12 @@ def fit_matern_ridge(
     landmarks = X[order[:n_landmarks]]
     among = _matern(landmarks, landmarks)[0]
     root = linalg.cholesky(among + 1e-8 * np.eye(len(among)), lower=True)
-    features = linalg.solve_triangular(root, _matern(X, landmarks)[0].T, lower=True).T
+    if len(data) > MAX_ROWS:
+        seen = ~np.isnan(data.Y[order])
+        rows = order[(seen & (seen.cumsum(axis=0) <= MAX_ROWS)).any(axis=1)]
+        data, X = data[rows], X[rows]
+    kernel = map_blocks(lambda some: _matern(X[some], landmarks)[0], len(data), len(among))
+    features = linalg.solve_triangular(root, kernel.T, lower=True, overwrite_b=True).T
     solver = ridge_solver(replace(data, X=features), n_jobs)
     linear = solver.solve(solver.penalties("auto", shared=False))
     dual = linalg.solve_triangular(root, linear.coef, lower=True, trans="T")
@@ -56,6 +62,10 @@ def learn_relevance(X: Matrix, Y: Array) -> Array:
     Y = (Y - Y.mean(axis=0))[:, np.ptp(Y, axis=0) > 1e-9]
     if not Y.size or typical < 1e-6:
         return np.ones(X.shape[1])
+    own = np.zeros(X.shape[1])
+    # A column that is empty in these rows stays at its prior.
+    used = np.unique(X.nonzero()[1]) if sparse.issparse(X) else slice(None)
+    X = X[:, used]
     start = np.r_[0.0, np.log(0.05), np.zeros(X.shape[1])]
     bounds = [(-5, 5), (-14, 5), *[(-6, 6)] * X.shape[1]]
     best = optimize.minimize(
@@ -67,7 +77,8 @@ def learn_relevance(X: Matrix, Y: Array) -> Array:
         bounds=bounds,
         options={"maxiter": MAX_ITERATIONS, "ftol": 1e-4},
     ).x
-    return np.exp(best[0] + best[2:]) / typical
+    own[used] = best[2:]
+    return np.exp(best[0] + own) / typical
 
 
 def negative_log_evidence(parameters: Array, X: Matrix, Y: Array) -> tuple[float, Array]:
@@ -86,7 +97,8 @@ def negative_log_evidence(parameters: Array, X: Matrix, Y: Array) -> tuple[float
     fits = (duals * Y).sum(axis=0)
     # Correlated targets are less evidence than independent ones.
     units = Y / np.linalg.norm(Y, axis=0)
-    n_targets = Y.shape[1] ** 2 / ((units.T @ units) ** 2).sum()
+    products = units.T @ units if Y.shape[1] <= n_rows else units @ units.T  # of equal norm
+    n_targets = Y.shape[1] ** 2 / (products**2).sum()
 
     value = n_rows / 2 * np.log(fits / n_rows).mean() + np.log(root.diagonal()).sum()
     by_kernel = (inverse - (duals * (n_rows / Y.shape[1] / fits)) @ duals.T) / 2

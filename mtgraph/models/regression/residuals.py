@@ -9,6 +9,7 @@ from mtgraph.models.data import N_FOLDS, TrainingData
 from mtgraph.rows import Array, Matrix, dense
 
 AMPLE_ROWS = 20  # for each target: from here on, the correlations' small eigenvalues are sound
+MANY_TARGETS = 400
 SHRINKAGES = np.geomspace(1e-4, 1, 41)
 
 
@@ -53,6 +54,14 @@ def deviations(data: TrainingData) -> Array:
     centred = data.Y - observed_mean(data.Y, data.weights)
     varies = np.fmax.reduce(data.Y) > np.fmin.reduce(data.Y)
     return np.where(varies, np.sqrt(observed_mean(centred**2, data.weights)), 1.0)
+
+
+def principal_axes(Y: Array) -> tuple[Array, Array]:
+    """The eigenvalues of ``YᵀY``, rising, and its axes (m, k). A wide Y has only n of them."""
+    if Y.shape[1] <= max(len(Y), MANY_TARGETS):
+        return np.linalg.eigh(Y.T @ Y)
+    axes, roots, _ = np.linalg.svd(Y.T, full_matrices=False)
+    return roots[::-1] ** 2, axes[:, ::-1]
 
 
 def overall_error(predictions: Array, data: TrainingData) -> Array:

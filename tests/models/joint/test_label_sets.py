@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 import mtgraph as mt
@@ -49,3 +50,9 @@ def test_powerset_without_a_penalty_is_the_maximum_likelihood_fit():
 
 def test_the_plug_in_takes_one_label_as_a_vector():
     assert mt.ExactFPlugin().fit(X, Y[:, 0]).predict_proba(X).shape == (len(X), 2)
+
+
+def test_powerset_refuses_many_sets_with_many_features():
+    sets = np.arange(512)[:, None] >> np.arange(9) & 1
+    with pytest.raises(ValueError, match="512 label sets with 200,000 features"):
+        mt.LabelPowerset().fit(sparse.eye_array(512, 200_000), sets)

@@ -75,3 +75,12 @@ def test_weights_are_the_optimum_on_the_simplex():
         constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
     )
     assert_allclose(_least_on_simplex(products), best.x, atol=1e-4)
+
+
+def test_a_kernel_on_a_sample_of_the_rows_keeps_those_of_a_rare_target(monkeypatch):
+    monkeypatch.setattr("mtgraph.models.regression.kernel_ridge.MAX_ROWS", 40)
+    X = np.linspace(0, 6, 600)[:, None]
+    truth = np.hstack([np.sin(X), np.cos(X)])
+    Y = np.where(np.arange(600)[:, None] % [1, 30], np.nan, truth)
+    model = mt.AutoRegressor(0.1).fit(X, Y)
+    assert model.errors_[list(model.summary().index).index("kernel ridge")].max() < 0.2

@@ -80,3 +80,12 @@ def test_james_stein_shares_slopes():
         np.mean((m.fit(X, Y).coef_ - 1) ** 2) for m in (mt.JamesStein(), mt.JointRidge())
     )
     assert shrunk < 0.5 * raw
+
+
+def test_many_targets_in_few_rows_take_a_short_cut_to_the_same_fit(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30, 3))
+    Y = X @ rng.normal(size=(3, 50)) + rng.normal(size=(30, 50))
+    plain = mt.CurdsAndWhey().fit(X, Y)
+    monkeypatch.setattr("mtgraph.models.regression.residuals.MANY_TARGETS", 10)
+    assert_allclose(mt.CurdsAndWhey().fit(X, Y).predict(X), plain.predict(X), atol=1e-8)

@@ -8,12 +8,10 @@ from scipy import sparse
 from mtgraph.distributions.outcomes import as_keys
 from mtgraph.models.joint.leaf_sets import LeafSets, grow, one_hot, split_targets
 from mtgraph.models.joint.stack.task import Scores, Task
-from mtgraph.models.trees import Trees
+from mtgraph.models.trees import MAX_DEPTH, Trees, fullest_columns
 from mtgraph.rows import Array, Matrix, dense
 
 SHARE_LEFT_OUT = 0.3
-MAX_SPARSE_COLUMNS = 2000
-MAX_DEPTH = 100  # on sparse features a tree is otherwise nearly as deep as the rows are many
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +36,7 @@ def fit_forest(
     task: Task, n_trees: int, leaf_size: int, n_jobs: int | None
 ) -> tuple[ForestMember, Scores]:
     """The member, whose leaves count all rows, and its held-out scores."""
-    columns, n_folds = _columns(task.data.X), len(task.outside)
+    columns, n_folds = fullest_columns(task.data.X), len(task.outside)
     data = replace(task.data, X=task.data.X[:, columns])
     # Batch b of the trees is grown without the few folds from b on.
     gaps = (np.arange(n_folds) - np.arange(n_folds)[:, None]) % n_folds
@@ -63,13 +61,6 @@ def fit_forest(
         return replace(member, leaves=LeafSets.of(trees, data.X[rows], patterns[rows], n_jobs))
 
     return member, task.held_out_scores(task.folds, without if n_folds > 1 else lambda _: member)
-
-
-def _columns(X: Matrix) -> Array:
-    """Of sparse X only the fullest columns: a split on a rare one peels off a row or two."""
-    if not sparse.issparse(X):
-        return np.arange(X.shape[1])
-    return np.sort(np.argsort(-(X != 0).sum(axis=0), kind="stable")[:MAX_SPARSE_COLUMNS])
 
 
 def _patterns(task: Task) -> tuple[Matrix, Matrix, Matrix]:
