@@ -103,7 +103,8 @@ def weight_sums(weights: Array) -> Array:
 
 def one_row(total: Any, total_of_squares: Any) -> Any:
     """What one row weighs, for pseudo-counts: 1, unless the weights are typically smaller."""
-    return np.where(total_of_squares < total, total_of_squares / np.maximum(total, 1e-300), 1.0)
+    is_light = total_of_squares < total
+    return np.where(is_light, total_of_squares / np.where(is_light, total, 1), 1.0)
 
 
 def allocate(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
