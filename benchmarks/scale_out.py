@@ -24,6 +24,8 @@ KEEP_FREED_MEMORY = {
     f"distributed.nanny.pre-spawn-environ.MALLOC_{name}_THRESHOLD_": 2**25
     for name in ("TRIM", "MMAP")
 }
+# A worker that pauses this close to its limit never resumes, having no task results to spill.
+NEVER_PAUSE = {"distributed.worker.memory.pause": False}
 CHAIN = nx.path_graph(N_LABELS, nx.DiGraph)
 MODELS = [
     mt.BinaryRelevance(alpha=10),
@@ -84,7 +86,7 @@ def figures():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
     with (
         tempfile.TemporaryDirectory() as name,
-        dask.config.set(KEEP_FREED_MEMORY),
+        dask.config.set(KEEP_FREED_MEMORY | NEVER_PAUSE),
         LocalCluster(N_WORKERS, threads_per_worker=1, memory_limit=WORKER_BYTES, **options) as pool,
         Client(pool) as client,
     ):
