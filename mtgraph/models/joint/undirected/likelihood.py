@@ -1,5 +1,6 @@
 """What a CRF minimises. Values and gradients add over blocks of rows, wherever those are."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -171,8 +172,8 @@ class JointLikelihood(Objective):
         unary, tables = self.layout.unary(scores), self.layout.tables(couplings)
         log_p = self.engine.log_partition(unary + self._evidence(Y), tables)
         log_p -= self.engine.log_partition(unary, tables)
-        factor = np.e - (np.e - 1) * np.exp(log_p)
-        reweighted = weights * np.e / factor
+        factor = math.e - (math.e - 1) * np.exp(log_p)
+        reweighted = weights * math.e / factor
         return weights @ (np.log(factor) - log_p) + reweighted @ log_p, reweighted
 
 
