@@ -24,7 +24,7 @@ BY_ROW = {"average": "samples", "zero_division": 1, "sample_weight": WEIGHTS}
         (losses.Jaccard(), 1 - metrics.jaccard_score(Y, H, **BY_ROW)),
         (losses.get(naive.jaccard), 1 - metrics.jaccard_score(Y, H, **BY_ROW)),
     ],
-    ids=str,
+    ids=["hamming", "subset", "f2", "jaccard", "function"],
 )
 def test_set_losses_equal_scikit_learns(loss, expected, form):
     assert loss(form(Y), form(H), WEIGHTS) == pytest.approx(expected)
