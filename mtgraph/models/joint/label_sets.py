@@ -9,7 +9,7 @@ from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.mixture import mix
 from mtgraph.models.data import N_FOLDS, TrainingData
 from mtgraph.models.joint.bayes_net import ClassifierChain
-from mtgraph.rows import Array, dense, one_row, weight_sums
+from mtgraph.rows import Array, dense
 from mtgraph.targets import Targets
 
 N_IMPUTATIONS = 10
@@ -47,7 +47,7 @@ def distinct_sets(data: TrainingData) -> tuple[Array, Array]:
 
 def unseen_share(data: TrainingData, set_of_row: Array) -> float:
     """Good and Turing's estimate of how often a new row has a set that training lacks."""
-    totals = np.bincount(set_of_row, data.weights) / one_row(*weight_sums(data.weights))
+    totals = np.bincount(set_of_row, data.counts)
     if len(totals) == data.space.n_outcomes:
         return 0.0
     return float((totals[totals < 1.5].sum() + 0.5) / (totals.sum() + 1))
