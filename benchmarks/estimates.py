@@ -1,15 +1,7 @@
-"""Estimates: whether their stated errors hold, and their speed beside an earlier release's.
+"""Estimates: whether their stated errors hold, and their speed beside an earlier release's."""
 
-``MTGRAPH_RELEASE`` names that release's Python interpreter or its source tree. Without it, those
-comparisons are left out.
-"""
-
-import os
-import subprocess
-import sys
 import tempfile
 import warnings
-from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -18,8 +10,8 @@ from scipy.special import expit
 import mtgraph as mt
 from benchmarks import data, estimate_jobs
 from benchmarks.harness import Figure, speedup
+from benchmarks.release import RELEASE, run_in_release
 
-RELEASE = os.environ.get("MTGRAPH_RELEASE")
 # The mean and the standard deviation of a coupling, times the root of the number of neighbours.
 COUPLINGS = {"weak": (0, 1), "strong": (0, 8), "frustrated": (-6, 1), "attractive": (4, 1)}
 
@@ -135,14 +127,10 @@ def long_gibbs(scores, effects, evidence, n_chains=4, n_sweeps=1500):
 
 
 def in_release(job, inputs):
-    is_tree = Path(RELEASE).is_dir()
-    environment = os.environ | {"PYTHONPATH": RELEASE if is_tree else ""}
     with tempfile.TemporaryDirectory() as folder:
         files = [f"{folder}/input.npz", f"{folder}/output.npz"]
         np.savez(files[0], **inputs)
-        python = sys.executable if is_tree else RELEASE
-        command = [python, "-P", "-W", "ignore", estimate_jobs.__file__, job, *files]
-        subprocess.run(command, env=environment, check=True)
+        run_in_release(estimate_jobs.__file__, job, *files)
         return dict(np.load(files[1]))
 
 
