@@ -139,7 +139,9 @@ FROM_FORMAT_1: list[Step] = [
     records.add_fields("Taxonomy", aliases=()),
 ]
 
-MIGRATIONS = {1: FROM_FORMAT_1}
+FROM_FORMAT_2: list[Step] = []
+
+MIGRATIONS = {1: FROM_FORMAT_1, 2: FROM_FORMAT_2}
 FORMAT_VERSION = max(MIGRATIONS) + 1
 
 
