@@ -9,7 +9,7 @@ import mtgraph as mt
 from mtgraph.cli import files
 from mtgraph.cli.querying import Query
 from mtgraph.data.tables import preview
-from mtgraph.data.targets import TargetSpace
+from mtgraph.data.targets import TargetSpace, encode
 from mtgraph.io.table import match_names
 from mtgraph.rows import dense
 
@@ -54,7 +54,7 @@ def _with_the_same_labels(Y: pd.DataFrame, H: pd.DataFrame) -> tuple[pd.DataFram
 
 def _as_codes(space: TargetSpace, table: pd.DataFrame) -> pd.DataFrame:
     names = space.columns.astype(str)
-    codes = space.encode(table[names].set_axis(space.columns, axis=1))
+    codes = encode(space, table[names].set_axis(space.columns, axis=1))
     return pd.DataFrame(dense(codes), table.index, names)
 
 

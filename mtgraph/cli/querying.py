@@ -10,6 +10,7 @@ import pandas as pd
 import mtgraph as mt
 from mtgraph.cli import files, promises
 from mtgraph.data.tables import index_of, preview
+from mtgraph.data.targets import encode_as_given
 from mtgraph.io.table import find_columns
 from mtgraph.models.base import Model
 from mtgraph.rows import dense
@@ -131,7 +132,7 @@ def _as_tags(query: Query, decisions: pd.DataFrame) -> pd.DataFrame:
     query.require_one_decision("--tags", decisions)
     names = space.columns.astype(str)
     mark = next((m for m in (layout.tags or "|", *"|;,\t") if not any(m in n for n in names)), "|")
-    on = dense(space.encode_as_given(decisions)) == 1
+    on = dense(encode_as_given(space, decisions)) == 1
     if space.hierarchy and (layout.paths or layout.levels):
         on = space.taxonomy.tips(on)
     rows, labels = on.nonzero()

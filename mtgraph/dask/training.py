@@ -23,7 +23,7 @@ from mtgraph.data.features.kernel import MAX_LANDMARKS
 from mtgraph.data.features.scaling import fit_partitioned_scaling
 from mtgraph.data.features.transformers import as_input
 from mtgraph.data.tables import as_table
-from mtgraph.data.targets import TargetSpace
+from mtgraph.data.targets import TargetSpace, encode
 from mtgraph.data.training import RawData, TrainingData, check_groups, check_offset
 from mtgraph.data.weights import WeightSummary
 from mtgraph.rows import Matrix, check_weights, count_rows
@@ -127,7 +127,7 @@ def _codes(piece: RawData, space: TargetSpace) -> Matrix:
     Y = as_table(piece.Y)
     if isinstance(Y, pd.DataFrame):  # target_names= may have renamed the columns
         Y = Y.set_axis(space.columns[: Y.shape[1]], axis=1)
-    return space.encode(Y, fractions=True)
+    return encode(space, Y, fractions=True)
 
 
 def _as_numbers(

@@ -14,7 +14,7 @@ from mtgraph import losses
 from mtgraph._util.frames import frame_of
 from mtgraph._util.parameters import check_count
 from mtgraph.data.tables import as_pandas, preview, require_same_order, select_columns
-from mtgraph.data.targets import TargetSpace, read_evidence
+from mtgraph.data.targets import TargetSpace, encode, encode_as_given, read_evidence
 from mtgraph.data.targets.states import missing_order_error
 from mtgraph.distributions import statistics
 from mtgraph.distributions.derived.information import value_of_information
@@ -245,7 +245,7 @@ class Distribution:
     def log_prob(self, Y: Any) -> Array:
         """(n,): the log-probability of `Y` (n, m) in nats. NaN cells are summed out."""
         require_same_order(self.index, Y, "Y")
-        codes = self._for_each_row(self.space.encode(Y, literal=True), "Y")
+        codes = self._for_each_row(encode(self.space, Y, literal=True), "Y")
         answer = self._answer(lambda block, y: block.log_prob(y), codes, tolerance=NATS)
         if not answer.exact.all() and (self.space.is_ranking or np.isnan(codes.sum())):
             self._warn_if_usually_exact(answer, "log_prob", "The sum over the missing cells")
@@ -344,7 +344,7 @@ class Distribution:
         """(n,): the expected `loss` of the decisions `H` (n, m)."""
         loss = self._loss(loss)
         require_same_order(self.index, H, "H")
-        codes = self._for_each_row(loss.decision_space(self.space).encode_as_given(H), "H")
+        codes = self._for_each_row(encode_as_given(loss.decision_space(self.space), H), "H")
 
         def expected(block: Kind, decisions: Array) -> Answer:
             if np.isnan(decisions).any():

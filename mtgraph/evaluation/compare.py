@@ -19,7 +19,7 @@ from mtgraph import losses as loss_functions
 from mtgraph._util.parameters import is_auto
 from mtgraph._util.progress import progress
 from mtgraph.data.features import fit_encoder
-from mtgraph.data.targets import Targets, TargetSpace, read_targets
+from mtgraph.data.targets import Targets, TargetSpace, encode_as_given, read_targets
 from mtgraph.data.training import RawData, TrainingData
 from mtgraph.errors import Option, OptionError
 from mtgraph.evaluation.splitters import StratifiedKFold
@@ -255,7 +255,7 @@ def _held_out_losses(
             return unknown if p is None else loss.by_row(Targets(space, others), p)
         H = decisions_for(loss, model, X, **extra) if p is None else p.decode(loss)
         scored = others if loss.splits_by_target else truth
-        return loss.by_row_of_codes(space, scored, loss.decision_space(space).encode_as_given(H))
+        return loss.by_row_of_codes(space, scored, encode_as_given(loss.decision_space(space), H))
 
     return np.array([score(loss) for loss in losses.values()])
 

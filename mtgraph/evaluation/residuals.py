@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from mtgraph.data.tables import require_same_order
+from mtgraph.data.targets import encode
 from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.kind import Kind
 from mtgraph.distributions.random_stream import RandomStream
@@ -46,7 +47,7 @@ def residuals(p: Distribution, Y: Any, random_state: Any = 0) -> Any:
     if not isinstance(p, Distribution):
         raise TypeError(f"p is what predict_distribution returns, not a {type(p).__name__}.")
     require_same_order(p.index, Y, "Y")
-    codes = dense(p.space.encode(Y)).astype(np.float64)
+    codes = dense(encode(p.space, Y)).astype(np.float64)
     if len(codes) != len(p):
         raise ValueError(f"Y has {len(codes)} rows, but the distribution has {len(p)}.")
     known = np.nan_to_num(codes)

@@ -52,6 +52,11 @@ class Support:
     parent_term: str = "{}"
 
     @property
+    def is_label(self) -> bool:
+        """Whether the values are just off and on."""
+        return self.has_states and not self.is_multistate
+
+    @property
     def is_skewed(self) -> bool:
         """Whether the values have a long right tail, which `as_parent` compresses."""
         return self.as_parent is not None

@@ -15,7 +15,7 @@ from mtgraph.data.tables import (
     select_columns,
     within_zero_one,
 )
-from mtgraph.data.targets import Targets, TargetSpace, read_targets
+from mtgraph.data.targets import Targets, TargetSpace, encode, read_targets
 from mtgraph.data.targets.cells import evidently_lists, find_lists, indicators, with_labels
 from mtgraph.data.targets.states import as_truth, off_and_on
 from mtgraph.rows import Matrix, dense
@@ -47,7 +47,7 @@ def align(
     truth = _frame(truth)
     if decides_numbers:
         found = _read(truth, space, needs, is_vector=is_vector)
-        return found.space, found.codes, space.as_real().encode(decisions)
+        return found.space, found.codes, encode(space.as_real(), decisions)
     both = pd.concat(_in_one_coding(truth, _frame(decisions), needs), ignore_index=True)
     found = _read(both, space, needs, is_vector=is_vector)
     return found.space, found.codes[: len(truth)], found.codes[len(truth) :]

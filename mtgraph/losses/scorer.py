@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from mtgraph.data.tables import as_table, require_same_order, require_same_rows
+from mtgraph.data.targets import encode, encode_as_given
 from mtgraph.data.targets.cells import indicators, with_labels
 from mtgraph.data.targets.space import Targets, TargetSpace
 from mtgraph.data.targets.states import off_and_on
@@ -36,7 +37,7 @@ class Scorer:
         space = getattr(model, "space_", None)
         if space is None or (truth := _known_codes(space, Y)) is None:
             return -self.loss(Y, decisions, sample_weight)
-        codes = self.loss.decision_space(space).encode_as_given(decisions)
+        codes = encode_as_given(self.loss.decision_space(space), decisions)
         values, counts = self.loss.by_row_of_codes(space, truth, codes)
         return -mean_loss(values, counts, sample_weight)
 
@@ -79,7 +80,7 @@ class LogLoss:
     def by_row(self, Y: Any, p: Any) -> tuple[Array, Array]:
         """Each row's loss (n,), and how much that row counts in the mean (n,)."""
         require_same_order(p.index, Y, "Y")
-        codes = p.space.encode(Y)
+        codes = encode(p.space, Y)
         n_missing = (codes != codes).sum(axis=1)  # unlike np.isnan, this takes sparse codes
         return -p.log_prob(Targets(p.space, codes)), 1.0 * (n_missing < codes.shape[1])
 
@@ -91,10 +92,10 @@ class LogLoss:
 def _known_codes(space: TargetSpace, Y: Any) -> Matrix | None:
     """`Y` in the states of a model, whose order and "on" then hold; None if it has others."""
     if space.hierarchy:
-        return space.encode(Y)
+        return encode(space, Y)
     if not space.starts[-1] or space.lists:
         return None
-    codes = space.encode_as_given(Y, unseen=np.inf)
+    codes = encode_as_given(space, Y, unseen=np.inf)
     return None if (codes == np.inf).sum() else codes
 
 
@@ -108,7 +109,7 @@ def _log_losses(Y: Any, p: Any) -> tuple[Array, Array]:
         codes = with_labels(listed, space.columns).to_numpy()
         n_unseen = listed.drop(columns=list(space.names), errors="ignore").sum(axis=1).to_numpy()
     else:
-        codes = space.encode_as_given(Y, unseen=np.inf)
+        codes = encode_as_given(space, Y, unseen=np.inf)
         n_unseen, codes = np.isinf(codes).sum(axis=1), np.where(np.isinf(codes), np.nan, codes)
     values, counts = LogLoss().by_row(Targets(space, codes), p)
     return values + UNSEEN_STATE_LOSS * n_unseen, np.maximum(counts, n_unseen > 0)

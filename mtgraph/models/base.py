@@ -1,17 +1,12 @@
 """What all models share: checking input, the fitted attributes, and prediction as a query."""
 
-import copy
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import KW_ONLY, field, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
-import networkx as nx
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.metrics import r2_score
-from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -20,8 +15,14 @@ from mtgraph._util.parameters import check_count
 from mtgraph.dask import dispatch
 from mtgraph.data.features import FeatureEncoder, fit_encoder
 from mtgraph.data.schema import describe_fitted
-from mtgraph.data.tables import as_array, index_of, preview, require_in_memory, require_same_rows
-from mtgraph.data.targets import Targets, TargetSpace, has_unusual_link, read_targets
+from mtgraph.data.tables import index_of, preview, require_in_memory, require_same_rows
+from mtgraph.data.targets import (
+    Targets,
+    TargetSpace,
+    encode_as_given,
+    has_unusual_link,
+    read_targets,
+)
 from mtgraph.data.training import RawData, TrainingData, check_offset, draw_seed
 from mtgraph.distributions.effects import Feature, average_effects
 from mtgraph.distributions.facades import distribution_of
@@ -30,7 +31,8 @@ from mtgraph.families import Binary, kind_of, support_of
 from mtgraph.inference import check_inference
 from mtgraph.models.contributions import LinearTerms, contributions, slopes_in
 from mtgraph.models.parameters import estimator_dataclass
-from mtgraph.rows import Array, Lazy, check_weights, computed, dense
+from mtgraph.models.scikit_learn import ScikitLearnEstimator
+from mtgraph.rows import Array, Lazy, check_weights, computed
 
 
 class Member(NamedTuple):
@@ -46,7 +48,7 @@ class Member(NamedTuple):
 
 
 @estimator_dataclass
-class Model(BaseEstimator):
+class Model(ScikitLearnEstimator):
     """A scikit-learn estimator of P(Y | x).
 
     A model supplies `_fit` and `_distribution`. It declares its own parameters as dataclass
@@ -89,7 +91,6 @@ class Model(BaseEstimator):
     _takes_offset: ClassVar[bool] = False
     _takes_links: ClassVar[bool] = False
     _takes_fractions: ClassVar[bool] = False
-    _binary_only: ClassVar[bool] = False
     _has_distribution: ClassVar[bool] = True
     _has_slopes: ClassVar[bool] = False  # for each target, in `coef_`
     _fits_out_of_core: ClassVar[bool] = False
@@ -134,19 +135,11 @@ class Model(BaseEstimator):
         y
             scikit-learn's name for `Y`.
         """
+        if offset is not None and not self._takes_offset:
+            raise ValueError(f"{type(self).__name__} takes no offset; mt.BayesNet does.")
         raw = RawData(X, y if Y is None else Y, sample_weight, groups, offset)
         if self._fits_out_of_core and dispatch.is_dask(X) and raw.Y is not None:
-            given = dispatch.surveyed(self, raw, observed)
-            targets = self._read_targets(given.Y, None, target_names)
-            if targets.is_soft and not self._takes_fractions:
-                raise ValueError("Only BinaryRelevance fits soft labels block by block.")
-            space = replace(targets.space, missing=())  # these rows are no fair sample
-            scale_matters = self._weight_scale_matters(space)
-            weighting = given.weights.meaning(self.weighting, scale_matters=scale_matters)
-            self._begin_fit(space, needs_offset=offset is not None)
-            encoder, sample, all_rows = given.encode(space, self.standardize, self.seed_, weighting)
-            self._keep_encoder(encoder)
-            self._fit(sample, all_rows)  # type: ignore[call-arg]
+            self._fit_out_of_core(raw, observed, target_names)
         else:
             self._fit_raw(raw.checked(self._read_targets(raw.Y, observed, target_names)))
         self.n_outputs_ = self.space_.n_targets  # set last: it marks the model as fitted
@@ -232,29 +225,10 @@ class Model(BaseEstimator):
         require_in_memory(X)
         check_count(top, "top")
         terms, space = self._linear_terms(X), self.space_
-        decisions = space.encode_as_given(self.predict(X, loss, offset))
+        decisions = encode_as_given(space, self.predict(X, loss, offset))
         named = targets if targets is None or pd.api.types.is_list_like(targets) else [targets]
         table = contributions(terms, self.encoder_, space, decisions, top, named)
         return table if (index := index_of(X)) is None else table.set_axis(index[table.index])
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """As in scikit-learn: the share of wholly right rows, or the mean R² over targets."""
-        require_in_memory(X)
-        require_same_rows(X=X, Y=y, sample_weight=sample_weight)
-        predicted = self.predict(X, **({} if offset is None else {"offset": offset}))
-        if self.space_.hierarchy:  # y is closed, and gets the labels that it has no column for
-            y, predicted = self.space_.encode(y), self.space_.encode_as_given(predicted)
-        if self.space_.is_discrete:
-            return 1 - losses.SubsetZeroOne()(y, predicted, sample_weight)
-        real = self.space_.as_real(self.space_.n_states == 0)
-        truth, guess = dense(real.encode(y)), dense(real.encode(predicted))
-        weights = check_weights(sample_weight, len(truth))
-        scores = [
-            r2_score(truth[seen, j], guess[seen, j], sample_weight=weights[seen])
-            for j, seen in enumerate(~np.isnan(truth).T)
-            if seen.sum() > 1
-        ]
-        return float(np.mean(scores))
 
     @property
     def default_loss(self) -> Any:
@@ -295,8 +269,6 @@ class Model(BaseEstimator):
 
     def _fit_raw(self, raw: RawData) -> None:
         """Encode the features, and call `_fit`."""
-        if raw.offset is not None and not self._takes_offset:
-            raise ValueError(f"{type(self).__name__} takes no offset; mt.BayesNet does.")
         raw = raw.weighted(self.weighting, scale_matters=self._weight_scale_matters(raw.Y.space))
         self._begin_fit(raw.Y.space, needs_offset=raw.offset is not None)
         transformer, standardize = self._preprocessing()
@@ -312,9 +284,23 @@ class Model(BaseEstimator):
         data = raw.encoded(features, self.seed_)
         if self._uses_inner_folds(data.space):
             if encoder.kernel or encoder.curves:
-                features = encoder.unexpanded(encoder.columns.matrix(raw.X)[raw.weights > 0])
+                features = encoder.unexpanded(encoder.matrix(raw.X)[raw.weights > 0])
             data = data.with_related_rows_grouped(features)
         self._fit(data.with_drawn_labels() if raw.Y.is_soft and not self._takes_fractions else data)
+
+    def _fit_out_of_core(self, raw: RawData, observed: Any, names: Any) -> None:
+        """`_fit_raw` for a Dask X, whose targets are found by a first pass over it."""
+        given = dispatch.surveyed(self, raw, observed)
+        targets = self._read_targets(given.Y, None, names)
+        if targets.is_soft and not self._takes_fractions:
+            raise ValueError("Only BinaryRelevance fits soft labels block by block.")
+        space = replace(targets.space, missing=())  # these rows are no fair sample
+        scale_matters = self._weight_scale_matters(space)
+        weighting = given.weights.meaning(self.weighting, scale_matters=scale_matters)
+        self._begin_fit(space, needs_offset=raw.offset is not None)
+        encoder, sample, all_rows = given.encode(space, self.standardize, self.seed_, weighting)
+        self._keep_encoder(encoder)
+        self._fit(sample, all_rows)  # type: ignore[call-arg]
 
     def _preprocessing(self) -> tuple[Any, bool]:
         """The `features` and `standardize` that apply."""
@@ -370,23 +356,6 @@ class Model(BaseEstimator):
         self.needs_offset_ = needs_offset
         self.seed_ = draw_seed(self.random_state)
 
-    @property
-    def classes_(self) -> Any:
-        """The states: (k,), sorted, for 1-D y; (m, 2) for binary targets; else an array each."""
-        if not self.space_.is_discrete:
-            raise AttributeError("A model of numeric targets has no classes_.")
-        classes = [as_array(states) for states in self.space_.states]
-        if self.space_.form == "vector":
-            return classes[0][list(self.space_.class_order) or slice(None)]
-        return as_array(self.space_.states) if self.space_.is_binary else _ClassesByTarget(classes)
-
-    @property
-    def feature_names_in_(self) -> Array:
-        """The columns of the frame that the model was fitted on."""
-        if self.encoder_.transformer is not None or self.encoder_.columns.names is None:
-            raise AttributeError("The model was not fitted on a frame.")
-        return np.array(self.encoder_.columns.names, dtype=object)
-
     def _query(self, X: Any, offset: Any, *, copy: bool = False) -> Any:
         """The `Distribution` for X as the user gave it. Unless `copy`, it may be a view of X."""
         if offset is not None:
@@ -422,7 +391,6 @@ class Model(BaseEstimator):
         return list(self.family.values()) if isinstance(self.family, Mapping) else [self.family]
 
     def _kinds(self) -> set[str]:
-        """The kinds of target that the parameters declare."""
         try:
             return {
                 Binary.name if family is None else kind_of(family) for family in self._families()
@@ -432,43 +400,3 @@ class Model(BaseEstimator):
 
     def _has_marginals(self) -> bool:
         return all(s.has_states or s.has_presence for s in map(support_of, self._kinds()))
-
-    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        shown = copy.copy(self)
-        if isinstance(graph := vars(self).get("graph"), nx.Graph):
-            shown.__dict__["graph"] = _Verbatim(f"<{graph}>")
-        if isinstance(traits := vars(self).get("traits"), pd.DataFrame):
-            shown.__dict__["traits"] = _Verbatim(f"<{len(traits)} by {traits.shape[1]} frame>")
-        return BaseEstimator.__repr__(shown, N_CHAR_MAX)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "n_outputs_")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        if all(support_of(kind).has_states for kind in self._kinds()):
-            tags.estimator_type = "classifier"
-            tags.classifier_tags = ClassifierTags(
-                multi_class=not self._binary_only, multi_label=True
-            )
-        else:
-            tags.estimator_type = "regressor"
-            tags.regressor_tags = RegressorTags()
-        tags.target_tags.required = tags.target_tags.multi_output = True
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        return tags
-
-
-class _ClassesByTarget(list[Array]):
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Only scikit-learn's `cross_val_predict` asks, after it has recoded Y."""
-        raise ValueError(
-            'cross_val_predict(method="predict_proba") works only for complete binary labels: it '
-            "expects one column a target, and turns NaN into a class. Loop over the folds of "
-            "mt.StratifiedKFold, or use mt.compare."
-        )
-
-
-class _Verbatim(str):
-    __repr__ = str.__str__

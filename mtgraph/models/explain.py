@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mtgraph.data.features import FeatureEncoder
 from mtgraph.data.tables import index_of, preview
-from mtgraph.data.targets import Targets
+from mtgraph.data.targets import Targets, encode
 from mtgraph.data.training import RawData
 from mtgraph.errors import NoIntervalsWarning
 from mtgraph.families import Family
@@ -137,13 +137,13 @@ class Explained(Model):
     def _reports(self, targets: Sequence[Hashable], given: RawData) -> Iterator[Report]:
         """Each target's report, and at the end one warning for each reason to lack intervals."""
         check_is_fitted(self)
-        codes = dense(self.space_.encode(given.Y, fractions=self._takes_fractions))
+        codes = dense(encode(self.space_, given.Y, fractions=self._takes_fractions))
         lacking = defaultdict(list)
         offset = self._offset(given.offset, len(codes))
         raw = given.checked(Targets(self.space_, codes)).weighted(self.weighting)
         features, responses = self.encoder_.transform(raw.X), self._responses(codes)
         if raw.groups is None and np.any(self.alpha != 0):
-            inputs = self.encoder_.columns.matrix(raw.X)[raw.weights > 0]
+            inputs = self.encoder_.matrix(raw.X)[raw.weights > 0]
             raw = raw.clustered(self.encoder_.unexpanded(inputs), self.seed_)
         index = index_of(raw.X) if index_of(raw.X) is not None else index_of(given.Y)
         index = pd.RangeIndex(len(codes)) if index is None else index

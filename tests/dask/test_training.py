@@ -254,6 +254,7 @@ def test_a_fit_takes_few_passes():
         (lambda: mt.BayesNet(estimator=LogisticRegression()).fit(lazy(X), Y), "estimator="),
         (lambda: mt.CRF(features=TfidfVectorizer()).fit(lazy(X), Y), "HashingVectorizer"),
         (lambda: mt.CRF().fit(lazy(X), Y, observed=Y > 0), "by NaN"),
+        (lambda: mt.LabelTree().fit(lazy(X), Y, offset=OFFSET), "takes no offset"),
         (lambda: mt.CRF().fit(lazy(X), Y[1:]), "X has 700 rows but Y has 699"),
     ],
 )

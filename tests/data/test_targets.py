@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from mtgraph.data.targets import read_targets
+from mtgraph.data.targets import encode, read_targets
 
 NAN = np.nan
 
@@ -21,7 +21,7 @@ def test_a_mixed_frame_goes_to_codes_and_back():
     assert targets.space.kinds == tuple(kinds.split())
     assert_array_equal(targets.codes[0], [0, 1, 1, 0, 2, 0, 0.5])
     pd.testing.assert_frame_equal(targets.space.decode(targets.codes), Y.astype({"grade": "str"}))
-    assert_array_equal(targets.space.encode(Y.iloc[:, ::-1]), targets.codes)
+    assert_array_equal(encode(targets.space, Y.iloc[:, ::-1]), targets.codes)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import networkx as nx
 import pytest
 
 import mtgraph as mt
+from mtgraph.data.targets import encode
 
 
 @pytest.mark.parametrize(
@@ -70,4 +71,4 @@ def test_former_ids_count_for_their_term(write, tmp_path):
     marginals = p.marginals().iloc[0]
     assert sorted(marginals.index) == ["A", "B", "top"]
     assert marginals["A"] / marginals["top"] == pytest.approx(0.8, abs=0.01)
-    assert p.space.encode(data.Y)[:, p.space.column("A")].tolist() == [1] * 8 + [0] * 2
+    assert encode(p.space, data.Y)[:, p.space.column("A")].tolist() == [1] * 8 + [0] * 2

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy import sparse, special
+from sklearn.preprocessing import PolynomialFeatures
 from sklearn.tree import DecisionTreeClassifier
 
 import mtgraph as mt
@@ -214,3 +215,13 @@ def test_related_rows_count_as_groups_unasked(design):
         slopes["high"] - slopes["low"]
     )
     assert 0.7 < ratio < 1.5
+
+
+def test_a_penalised_model_reports_the_terms_of_its_transformer():
+    rng = np.random.default_rng(0)
+    X, squares = rng.normal(size=(300, 2)), PolynomialFeatures(include_bias=False)
+    y = labels(rng, X[:, 0] * X[:, 1])
+    found = mt.BinaryRelevance(features=squares).fit(X, y).coefficients(X, y)
+    expected = mt.BinaryRelevance().fit(Z := squares.fit_transform(X), y).coefficients(Z, y)
+    assert found["term"].tolist() == ["const", "x0", "x1", "x0^2", "x0 x1", "x1^2"]
+    pd.testing.assert_frame_equal(found.drop(columns="term"), expected.drop(columns="term"))

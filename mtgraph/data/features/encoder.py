@@ -55,11 +55,15 @@ class FeatureEncoder:
         """What `standardize` divides each feature by."""
         return self.scaling.scale if self.kernel is None else np.ones(len(self.names))
 
-    def lazy(self, X: Any, *, copy: bool = False, owner: str = "the model") -> Lazy:
-        """Check `X` now, and compute its features by block of rows. `copy` detaches them from X."""
+    def matrix(self, X: Any, owner: str = "the model") -> Matrix:
+        """`X` as numbers: transformed and coded, but not yet imputed or expanded."""
         if self.transformer is not None:
             X = self.transformer.transform(as_input(self.transformer, X, self.input_names))
-        matrix = finite_matrix(X, self.columns, owner)
+        return finite_matrix(X, self.columns, owner)
+
+    def lazy(self, X: Any, *, copy: bool = False, owner: str = "the model") -> Lazy:
+        """Check `X` now, and compute its features by block of rows. `copy` detaches them from X."""
+        matrix = self.matrix(X, owner)
         return Lazy(self.expand, matrix.copy() if copy else matrix)
 
     def transform(self, X: Any) -> Matrix:
@@ -67,7 +71,7 @@ class FeatureEncoder:
         return computed(self.lazy(X))
 
     def expand(self, matrix: Matrix) -> Matrix:
-        """The features for the output of `FeatureColumns.matrix`."""
+        """The features for a `matrix`."""
         matrix = self.scaling.impute(with_curves(matrix, self.curves))
         if (kernel := self.kernel) is None:
             return matrix
@@ -75,7 +79,7 @@ class FeatureEncoder:
         return map_blocks(lambda rows: kernel(scaled[rows]), scaled.shape[0], 256)
 
     def unexpanded(self, matrix: Matrix) -> Matrix:
-        """The output of `FeatureColumns.matrix`, standardised, with no curves or kernel map."""
+        """A `matrix`, standardised, with no curves or kernel map."""
         filled = self.scaling.impute(with_curves(matrix, self.curves))
         return self.scaling.standardize(filled)[:, : matrix.shape[1]]
 
@@ -84,7 +88,7 @@ class FeatureEncoder:
         return self.scaling.standardize(features) if self.kernel is None else features
 
     def with_kernel(self, matrix: Matrix, Y: Matrix, seed: int) -> "FeatureEncoder":
-        """With an RBF map fitted on some output of `FeatureColumns.matrix`, and its codes `Y`."""
+        """With an RBF map fitted on a `matrix`, and on its rows' codes `Y`."""
         return replace(self, kernel=fit_kernel_map(self.standardize(self.expand(matrix)), Y, seed))
 
     def to_raw(self, coef: Matrix, intercept: Array) -> tuple[Matrix, Array]:

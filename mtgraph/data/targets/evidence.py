@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mtgraph.data.tables import as_pandas, require_same_order, require_same_rows
+from mtgraph.data.targets.encoding import encode, encode_column
 from mtgraph.data.targets.space import TargetSpace
 from mtgraph.rows import Array, dense
 
@@ -43,7 +44,7 @@ def read_evidence(
         evidence = evidence if evidence.name in space.names else evidence.to_dict()
     if not isinstance(evidence, Mapping):
         require_same_order(index, evidence, "The evidence")
-        codes = dense(space.encode(evidence, partial=True, literal=True))
+        codes = dense(encode(space, evidence, partial=True, literal=True))
         return [evidence_from_codes(space, _for_rows(codes, n_rows))]
     require_same_rows(**{f"The evidence on {name!r}": value for name, value in evidence.items()})
     columns, sets = {}, {}
@@ -54,7 +55,7 @@ def read_evidence(
         else:
             require_same_order(index, value, f"The evidence on {target!r}")
             by_row = isinstance(value, np.ndarray | pd.Series) and value.ndim
-            columns[column] = space.encode_column(column, value if by_row else [value])
+            columns[column] = encode_column(space, column, value if by_row else [value])
     n_given = max((len(_for_rows(codes, n_rows)) for codes in columns.values()), default=1)
     codes = np.full((n_given, space.n_targets), np.nan)
     for column, values in columns.items():
@@ -102,7 +103,7 @@ def _codes_of_set(space: TargetSpace, column: int, values: list[Any]) -> Array:
             f"The list for {name!r} is empty or repeats a value, but a list is a set of allowed "
             "values. For one value a row, pass a numpy array or a pandas series."
         )
-    return space.encode_column(column, values)
+    return encode_column(space, column, values)
 
 
 def _for_rows(codes: Array, n_rows: int) -> Array:

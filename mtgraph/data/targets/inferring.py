@@ -21,9 +21,10 @@ from mtgraph.data.tables import (
     within_zero_one,
 )
 from mtgraph.data.targets.cells import find_lists, indicators, read_cells
+from mtgraph.data.targets.encoding import encode, encode_as_given
 from mtgraph.data.targets.space import Targets, TargetSpace
 from mtgraph.data.targets.states import States, find_states, values_in, with_shared_pairs
-from mtgraph.families import RANK, Binary, Family, Gaussian, kind_of, resolve
+from mtgraph.families import RANK, Binary, Family, Gaussian, kind_of, resolve, support_of
 from mtgraph.rows import Matrix, dense
 
 
@@ -83,11 +84,11 @@ def _read(
     is_frame = isinstance(table, pd.DataFrame)
     if is_plain and mask is None and all(map(_is_numeric, set(families))):
         space = replace(space, kinds=tuple(map(str, kinds)), states=((),) * len(kinds))
-        return space, space.encode(table.set_axis(space.columns, axis=1) if is_frame else table)
+        return space, encode(space, table.set_axis(space.columns, axis=1) if is_frame else table)
     frame = (table if is_frame else pd.DataFrame(dense(table))).set_axis(space.columns, axis=1)
     frame = frame if mask is None else frame.where(dense(mask))
     space = _by_column(frame, space, kinds, families)
-    return space, space.encode_as_given(frame, fractions=True)
+    return space, encode_as_given(space, frame, fractions=True)
 
 
 def _by_column(
@@ -186,7 +187,9 @@ def _declared(space: TargetSpace, family: Any) -> tuple[list[str | None], list[F
 
 
 def _may_list_labels(family: Any) -> bool:
-    return family is None or (not isinstance(family, Mapping) and kind_of(family) == Binary.name)
+    if family is None or isinstance(family, Mapping):
+        return family is None
+    return support_of(kind_of(family)).is_label
 
 
 def _is_numeric(family: Family | None) -> bool:

@@ -1,6 +1,5 @@
-"""The names, kinds and states of the targets."""
+"""The names, kinds and states of the targets, and the way from codes back to their values."""
 
-import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -10,26 +9,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from mtgraph.data.parsing import ColumnType, LabelLists
 from mtgraph.data.tables import (
     as_array,
-    as_numbers,
-    as_table,
-    column_names,
     distinct_names,
     preview,
-    select_columns,
-    within_zero_one,
 )
-from mtgraph.data.targets.cells import indicators, parsed, with_labels
 from mtgraph.data.targets.states import missing_on_error
-from mtgraph.data.targets.taxonomy import Taxonomy, merge_aliases
-from mtgraph.errors import Option, OptionError
+from mtgraph.data.targets.taxonomy import Taxonomy
 from mtgraph.families import RANK, Binary, Categorical, Gaussian, support_of
 from mtgraph.families.supports import MAX_COUNT, Support
-from mtgraph.rows import Array, Matrix, Rows, dense
+from mtgraph.rows import Array, Matrix, Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +48,7 @@ class TargetSpace:
     cell_types, lists
         The column and the type of each target that came as text; or how one column listed them all.
     missing
-        The column and the missing share of each target that had gaps in training.
+        The column and the missing share of each target that had missing values in training.
     """
 
     names: tuple[Hashable, ...]
@@ -200,6 +191,11 @@ class TargetSpace:
         strides = np.cumprod(np.r_[1, sizes[:0:-1]])[::-1]
         return (np.arange(sizes.prod())[:, None] // strides % sizes).astype(self.dtype)
 
+    @cached_property
+    def cell_type_of(self) -> dict[int, ColumnType]:
+        """`cell_types`, by column."""
+        return dict(self.cell_types)
+
     def column(self, target: Hashable) -> int:
         """The position of the target with this name."""
         if target not in self._positions:
@@ -272,118 +268,11 @@ class TargetSpace:
     def numbers(self, codes: Array) -> Array:
         """Complete outcomes (..., m) as floats, by `state_numbers`."""
         numbers = codes.astype(np.float64)
-        if not self._values_are_codes:
+        if not self.values_are_codes:
             discrete = np.flatnonzero(self.n_states)
             states = self.starts[discrete] + codes[..., discrete].astype(np.intp)
             numbers[..., discrete] = self.state_numbers[states]
         return numbers
-
-    def encode(
-        self, Y: Any, *, partial: bool = False, literal: bool = False, fractions: bool = False
-    ) -> Matrix:
-        """The codes (n, m) of the observed `Y`, with all that a hierarchy implies.
-
-        With `partial`, a frame may leave targets out. With `literal`, a Y that has every column is
-        not closed, so that a label without its parent stays the impossible outcome that it is.
-        With `fractions`, labels may be soft.
-        """
-        if isinstance(Y, Targets):
-            return Y.codes
-        Y = self._with_lists_as_columns(Y)
-        if self.hierarchy is None:
-            return self.encode_as_given(Y, partial=partial, fractions=fractions)
-        table, given = as_table(Y, self.n_targets), self._as_in_training
-        if isinstance(table, pd.DataFrame) and self.named:
-            table = self._with_present_names(table)
-            has_all = partial or self.columns.isin(table.columns).all()
-        else:
-            table = as_table(Y, given.n_targets) if table.shape[1] != self.n_targets else table
-            has_all = table.shape[1] != given.n_targets or given.n_targets == self.n_targets
-        codes = (self if has_all else given).encode_as_given(table, partial=partial)
-        return codes if literal and has_all else self.hierarchy.close(codes)
-
-    def _with_present_names(self, table: pd.DataFrame) -> pd.DataFrame:
-        aliases = dict(self.taxonomy.aliases)
-        if aliases.keys().isdisjoint(table.columns) or (codes := as_numbers(table)) is None:
-            return table
-        codes, names = merge_aliases(codes, list(table.columns), aliases)
-        return pd.DataFrame(codes, table.index, names)
-
-    @cached_property
-    def _as_in_training(self) -> "TargetSpace":
-        """Without the nodes of the hierarchy that Y had no column for."""
-        given = slice(self.n_targets - self.taxonomy.n_added)
-        fields = {name: getattr(self, name)[given] for name in ("names", "kinds", "states")}
-        return replace(self, hierarchy=None, **fields)
-
-    def _with_lists_as_columns(self, Y: Any) -> Any:
-        if (
-            self.lists is None
-            or (table := as_table(Y)).shape[1] > 1
-            or as_numbers(table) is not None
-        ):
-            return Y
-        listed = indicators(table, self.lists)
-        for label in listed.columns:
-            self.column(label)
-        return with_labels(listed, self.columns)
-
-    def encode_as_given(
-        self, Y: Any, *, partial: bool = False, fractions: bool = False, unseen: float | None = None
-    ) -> Matrix:
-        """The codes (n, m) of each cell of `Y`, such as a decision's.
-
-        With `fractions`, labels may be soft. `unseen` is the code for a value that is no state.
-        """
-        table = as_table(Y, self.n_targets)
-        if isinstance(table, pd.DataFrame) and self.named:
-            if partial:
-                for name in column_names(table, "Y"):
-                    self.column(name)
-                table = table.reindex(columns=self.columns)
-            table = select_columns(table, self.names, "Y")
-        if table.shape[1] != self.n_targets:
-            raise ValueError(f"Y has {table.shape[1]} columns, for {self.n_targets} targets.")
-        if self._values_are_codes and (codes := as_numbers(table)) is not None:
-            if self._holds_all(codes):
-                return codes
-            table = codes
-        frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(dense(table))
-        encode = functools.partial(self.encode_column, fractions=fractions, unseen=unseen)
-        return np.column_stack([encode(j, frame.iloc[:, j]) for j in range(self.n_targets)])
-
-    def _holds_all(self, codes: Matrix) -> bool:
-        """Whether all the numbers are plainly valid. If not, each column is checked alone."""
-        if self.is_binary:
-            return within_zero_one(codes)
-        kinds = set(self.kinds)
-        if len(kinds) > 1 or self.starts[-1] or sparse.issparse(codes):
-            return False
-        return bool((support_of(kinds.pop()).accepts(codes) | np.isnan(codes)).all())
-
-    def encode_column(
-        self, column: int, values: Any, *, fractions: bool = False, unseen: float | None = None
-    ) -> Array:
-        """The codes of one target's `values`. See `encode_as_given`."""
-        values, name = pd.Series(values), self.names[column]
-        cell_type = self._cell_types.get(column)
-        if not self.states[column]:
-            return _checked_numbers(parsed(values, name, cell_type), name, self.kinds[column])
-        found, distinct = pd.factorize(values)
-        code_of: dict[Any, Any] = {state: code for code, state in enumerate(self.states[column])}
-        if cell_type is not None and not code_of.keys() >= set(distinct.tolist()):
-            found, distinct = pd.factorize(parsed(values, name, cell_type))
-        if fractions and self.kinds[column] == Binary.name:
-            code_of |= {v: v for v in distinct.tolist() if isinstance(v, float) and 0 <= v <= 1}
-        unknown = [value for value in distinct.tolist() if value not in code_of]
-        if unknown and unseen is None:
-            raise ValueError(
-                f"Target {name!r} has no state {preview(unknown)}. "
-                f"Its states are {preview(self.states[column])}."
-            )
-        return np.array([*(code_of.get(value, unseen) for value in distinct.tolist()), np.nan])[
-            found
-        ]
 
     def values(self, codes: Array) -> Array:
         """Complete outcomes (..., m) as one array of the user's values."""
@@ -418,10 +307,6 @@ class TargetSpace:
         return pd.DataFrame(values, index=index, columns=names, copy=False)
 
     @cached_property
-    def _cell_types(self) -> dict[int, ColumnType]:
-        return dict(self.cell_types)
-
-    @cached_property
     def _positions(self) -> dict[Hashable, int]:
         return {name: column for column, name in enumerate(self.names)}
 
@@ -431,13 +316,14 @@ class TargetSpace:
         return pd.Index(self.names, tupleize_cols=False)
 
     @cached_property
-    def _values_are_codes(self) -> bool:
+    def values_are_codes(self) -> bool:
+        """Whether every target's states are 0, 1, 2 and so on, if it has any."""
         return all(states == tuple(range(len(states))) for states in set(self.states))
 
     @cached_property
     def _shared_dtype(self) -> np.dtype | None:
         """The type of every column of values, if they are just their codes and share one."""
-        if not self._values_are_codes:
+        if not self.values_are_codes:
             return None
         types = [type(states[0]) if states else None for states in self.states]
         one_of_each = {pair: j for j, pair in enumerate(zip(self.kinds, types, strict=True))}
@@ -458,17 +344,3 @@ class Targets:
 
     def __getitem__(self, rows: Rows) -> "Targets":
         return replace(self, codes=self.codes[rows])
-
-
-def _checked_numbers(values: pd.Series, name: Hashable, kind: str) -> Array:
-    numbers = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    support = support_of(kind)
-    valid, need = support.accepts(numbers), support.description
-    if (bad := np.flatnonzero(~valid & values.notna().to_numpy())).size:
-        raise OptionError(
-            f"Target {name!r} is {kind}, which needs {need}, but row {bad[0]} holds "
-            f"{preview([values.iloc[bad[0]]])}.",
-            "Correct it, or declare another {}.",
-            Option("family"),
-        )
-    return numbers

@@ -16,7 +16,7 @@ from mtgraph.data.parsing.text import cell_text, folded
 from mtgraph.data.parsing.truth import as_whole, truth_values
 from mtgraph.data.tables import preview
 from mtgraph.errors import Option, OptionError, Remedy
-from mtgraph.families import Binary, Categorical, Family, Ordinal
+from mtgraph.families import Binary, Categorical, Family, Ordinal, support_of
 
 MAX_UNDECLARED_INTEGERS = 20
 OFF_AND_ON = frozenset(
@@ -42,7 +42,7 @@ class States(NamedTuple):
     @property
     def has_order(self) -> bool:
         are_words = len(self.values) > 1 and isinstance(self.values[0], str)
-        return self.has_on or self.kind == Ordinal.name or not are_words
+        return self.has_on or support_of(self.kind).is_ordered or not are_words
 
 
 def off_and_on(values: Collection[Any]) -> tuple[Any, Any] | None:
@@ -98,7 +98,7 @@ def find_states(
         return _in_declared_order(values, name, family.declared_order)
     if family is not None and family.declared_on is not None:
         return _with_declared_on(values, name, family.declared_on)
-    is_label = family is not None and not family.support.is_multistate
+    is_label = family is not None and family.support.is_label
     are_numbers = all(isinstance(value, Real) for value in values)
     if are_numbers and set(values) <= {0, 1}:
         are_booleans = bool(values) and isinstance(values[0], bool)

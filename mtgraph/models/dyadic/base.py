@@ -15,7 +15,7 @@ from mtgraph._util.parameters import is_auto
 from mtgraph.dask.dispatch import lazily_on_dask
 from mtgraph.data.schema import describe_fitted
 from mtgraph.data.tables import as_table, index_of, preview, require_same_rows
-from mtgraph.data.targets import read_targets
+from mtgraph.data.targets import encode, read_targets
 from mtgraph.data.training import draw_seed
 from mtgraph.models.dyadic.search import (
     Dyads,
@@ -124,7 +124,7 @@ class DyadicRidge(RegressorMixin, BaseEstimator):
         require_same_rows(X=X, Y=y)
         predicted = as_table(self.predict(X, column_features))
         space = read_targets(predicted, "gaussian").space
-        truth, guess = space.encode(y), np.asarray(predicted)
+        truth, guess = encode(space, y), np.asarray(predicted)
         return float(r2_score(truth[~np.isnan(truth)], guess[~np.isnan(truth)]))
 
     def describe(self) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mtgraph.data.targets import TargetSpace
+from mtgraph.data.targets import TargetSpace, encode_as_given
 from mtgraph.distributions import statistics
 from mtgraph.distributions.kind import Kind
 from mtgraph.models.guaranteed.promise import Forecast, HeldOut, Promise, jitter
@@ -37,7 +37,7 @@ class Risk(Promise):
     def decide(self, forecast: Forecast) -> tuple[Any, Array, Array]:
         """The model's decisions, their codes (n, m), and how sure it is of each row (n,)."""
         decisions = forecast.model.predict(forecast.X, self.loss, forecast.offset)
-        codes = self.loss.decision_space(forecast.space).encode_as_given(decisions)
+        codes = encode_as_given(self.loss.decision_space(forecast.space), decisions)
 
         def sureness(block: Kind, keys: Array, H: Array) -> Array:
             risks = statistics.risk(block, self.loss, H).values

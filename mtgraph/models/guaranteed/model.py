@@ -1,9 +1,8 @@
 """`Guaranteed`: a model, and a threshold on its scores that was calibrated on held-out rows."""
 
 import copy
-import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import KW_ONLY, field, replace
+from dataclasses import KW_ONLY, field
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -16,9 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 from mtgraph import losses
 from mtgraph._util.progress import progress
 from mtgraph.data.tables import index_of, require_in_memory
-from mtgraph.data.targets import Targets, TargetSpace
+from mtgraph.data.targets import Targets, TargetSpace, encode
 from mtgraph.data.training import N_FOLDS, RawData
-from mtgraph.errors import BrokenRuleWarning, Option, OptionError
+from mtgraph.errors import Option, OptionError
 from mtgraph.models.base import Model
 from mtgraph.models.guaranteed.abstention import Risk
 from mtgraph.models.guaranteed.bounds import Coverage
@@ -101,7 +100,7 @@ class Guaranteed(SingleWrapper):
         check_is_fitted(model, msg="calibrate needs a fitted model. Fit it first, or call fit.")
         require_in_memory(X)
         space = model.space_
-        raw = RawData(X, Y, sample_weight, groups, offset).checked(Targets(space, space.encode(Y)))
+        raw = RawData(X, Y, sample_weight, groups, offset).checked(Targets(space, encode(space, Y)))
         raw = raw.weighted(model.weighting if self.weighting == "auto" else self.weighting)
         promise = self._promise(space)
         usable = self._usable(promise, raw)
@@ -210,11 +209,7 @@ class Guaranteed(SingleWrapper):
         if not folds.size:
             raise ValueError("No row can be held out: the rows are all alike, or of one group.")
         for fold in progress(folds, "Calibrating", self.verbose):
-            weights = raw.weights * trained[fold]
-            # The fit on all the rows has already named those that break a rule.
-            with warnings.catch_warnings(action="ignore", category=BrokenRuleWarning):
-                model = fit_clone(self.template, replace(raw, weights=weights)[weights > 0])
-            yield model, raw.weights * held_out[fold] * usable
+            yield self._fit_fold(raw, trained[fold]), raw.weights * held_out[fold] * usable
 
     def _splits(self, raw: RawData) -> tuple[Array, Array]:
         """(folds, n) twice: the share of each row that a fold trains on, and holds out."""
@@ -223,13 +218,11 @@ class Guaranteed(SingleWrapper):
             rows = np.arange(len(raw.weights))
             masks = np.array([[np.isin(rows, rows[part]) for part in split] for split in splits])
             return masks[:, 0], masks[:, 1] / masks[:, 1].sum(axis=0).clip(min=1)
-        shares = self._training_data(raw).splits(int(self.cv))
-        held_out = np.zeros((len(shares), len(raw.weights)))
-        held_out[:, raw.weights > 0] = shares
+        held_out = self._held_out(raw, int(self.cv))
         return 1 - held_out, held_out
 
     def _usable(self, promise: Promise, raw: RawData) -> Array:
-        """(n,): the rows to calibrate on. A row with a gap would seem to lose less than it does."""
+        """(n,): the rows to calibrate on. A row with NaN would seem to lose less than it does."""
         if raw.Y.is_soft:
             raise ValueError(f"{promise} needs labels of 0 and 1, and not fractions.")
         Y = dense(raw.Y.codes)

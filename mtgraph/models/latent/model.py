@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mtgraph._util.parameters import is_auto
 from mtgraph.data.tables import index_of, require_same_rows
-from mtgraph.data.targets import TargetSpace, evidence_from_codes, families_of
+from mtgraph.data.targets import TargetSpace, encode, evidence_from_codes, families_of
 from mtgraph.data.training import RawData, TrainingData
 from mtgraph.distributions.kind import Kind
 from mtgraph.errors import Option, OptionError
@@ -113,7 +113,7 @@ class LatentFactors(InferenceParameters, Model, _PositionalOrder):
         """
         require_same_rows(X=X, Y=Y, offset=offset)
         features = self._features(X)
-        codes = dense(self.space_.encode(Y)).astype(np.float64)
+        codes = dense(encode(self.space_, Y)).astype(np.float64)
         if len(codes) != len(features):
             raise ValueError(f"Y has {len(codes)} rows, but X has {len(features)}.")
         kind = self._distribution(features, self._offset(offset, len(features)))

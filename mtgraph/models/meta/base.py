@@ -1,7 +1,8 @@
 """Models that are made of other models, to which they hand X as it was given."""
 
+import warnings
 from collections.abc import Hashable
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 from mtgraph._util.parameters import is_auto
 from mtgraph.data.targets import Targets
 from mtgraph.data.training import RawData, TrainingData
+from mtgraph.errors import BrokenRuleWarning
 from mtgraph.models.base import Model
 from mtgraph.models.contributions import LinearTerms
 from mtgraph.models.directed.bayes_net import BinaryRelevance
 from mtgraph.models.parameters import estimator_dataclass
-from mtgraph.rows import Lazy, computed
+from mtgraph.rows import Array, Lazy, computed
 
 
 @estimator_dataclass
@@ -26,6 +28,8 @@ class Wrapper(Model):
     verbose: Any = None
     standardize: bool = field(default=True, init=False)
     features: Any = field(default=None, init=False)
+
+    _takes_offset = True  # the members refuse one if they must
 
     def _fit_raw(self, raw: RawData) -> None:
         of_members = getattr(self.template, "weighting", "auto")
@@ -93,11 +97,37 @@ class SingleWrapper(Wrapper):
         check_is_fitted(self)
         return self.model_.as_member.query(X, offset, copy=copy)
 
-    def _training_data(self, raw: RawData) -> TrainingData:
-        """The rows of positive weight as `model_` encodes them, grouped for inner folds."""
+    def _held_out(self, raw: RawData, n_folds: int) -> Array:
+        """(folds, n): `TrainingData.splits` of the rows as `model_` encodes them."""
         X = raw.X if raw.weights.all() else raw[np.flatnonzero(raw.weights)].X
-        features = self.encoder_.standardize(computed(self.model_.as_member.features(X)))
-        return raw.encoded(features, self.seed_).with_related_rows_grouped()
+        features = self.encoder_.standardize(computed(self._fitted().as_member.features(X)))
+        data = raw.encoded(features, self.seed_).with_related_rows_grouped()
+        shares = data.splits(n_folds)
+        shares = _in_whole_rows(shares, data) if data.has_replicates() else shares
+        held_out = np.zeros((len(shares), len(raw.weights)))
+        held_out[:, raw.weights > 0] = shares
+        return held_out
+
+    def _fit_fold(self, raw: RawData, shares: Array) -> Any:
+        """A clone of `model`, fitted on these `shares` (n,) of the rows."""
+        weights = raw.weights * shares
+        # The fit on all the rows has already named those that break a rule.
+        with warnings.catch_warnings(action="ignore", category=BrokenRuleWarning):
+            return fit_clone(self.template, replace(raw, weights=weights)[weights > 0])
+
+
+def _in_whole_rows(held_out: Array, data: TrainingData) -> Array:
+    """The same folds, where each takes whole copies of a row and not a share of every copy.
+
+    Rows of weight 1 then keep it, which an `estimator` that takes no weights needs.
+    """
+    ranks = data.distinct_rows()
+    totals, order = np.bincount(ranks, data.weights), np.argsort(ranks, kind="stable")
+    before = np.empty(len(data))  # the weight of each row's earlier copies
+    before[order] = data.weights[order].cumsum() - data.weights[order]
+    before -= (totals.cumsum() - totals)[ranks]
+    taken = ((held_out.cumsum(axis=0) * totals[ranks] - before) / data.weights).clip(0, 1)
+    return np.diff(taken.round(6), axis=0, prepend=0)
 
 
 def fit_clone(model: Any, raw: RawData) -> Any:

@@ -5,6 +5,7 @@ one for all labels, or one for each (SCut; Yang, 2001).
 """
 
 from dataclasses import KW_ONLY, field
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,7 @@ class TunedThresholds(SingleWrapper):
     beta : float
         A larger value favours recall.
     n_folds : int
+        At least 2.
 
     Attributes
     ----------
@@ -84,25 +86,26 @@ class TunedThresholds(SingleWrapper):
     def _fit_members(self, raw: RawData) -> None:
         if self.metric not in METRICS:
             raise ValueError(f"metric must be 'f1_micro' or 'f1_macro', not {self.metric!r}.")
+        if not isinstance(self.n_folds, Integral) or self.n_folds < 2:
+            raise ValueError(f"n_folds must be a whole number from 2 up, not {self.n_folds!r}.")
         raw = raw[np.flatnonzero(raw.weights)]
         self.model_ = fit_clone(self.template, raw)
         marginals, Y = self._held_out_marginals(raw), dense(raw.Y.codes)
         weights = raw.weights[:, None] * ~np.isnan(Y)
-        hits = weights * (Y > 0)
+        hits = weights * np.nan_to_num(Y)  # a soft label counts by its probability
         shared = _best_threshold(marginals.ravel(), hits.ravel(), weights.ravel(), self.beta)
-        self.thresholds_ = np.full(Y.shape[1], shared)
+        self.thresholds_: Array = np.full(Y.shape[1], shared)
         if METRICS[self.metric] == "macro":
             for j in np.flatnonzero(hits.sum(axis=0) >= MIN_POSITIVES):
                 label = marginals[:, j], hits[:, j], weights[:, j]
                 self.thresholds_[j] = _best_threshold(*label, self.beta)
 
     def _held_out_marginals(self, raw: RawData) -> Array:
-        folds = self._training_data(raw).folds(self.n_folds)
-        held_out = folds == np.unique(folds)[:, None]
+        if not len(held_out := self._held_out(raw, self.n_folds)):  # the rows are all alike
+            return np.asarray(self.model_.predict_distribution(raw.X, raw.offset).marginals())
 
         def predict(fold: int, rows: Array) -> Array:
-            training, held = raw[~held_out[fold]], raw[rows]
-            model = fit_clone(self.template, training) if len(held_out) > 1 else self.model_
+            model, held = self._fit_fold(raw, 1 - held_out[fold]), raw[rows]
             return model.predict_distribution(held.X, held.offset).marginals()
 
         shown = progress(held_out, "Tuning thresholds", self.verbose)

@@ -15,7 +15,7 @@ from sklearn.utils import Tags
 
 from mtgraph._util.parameters import is_auto
 from mtgraph.data.tables import index_of, require_same_rows
-from mtgraph.data.targets import Targets, TargetSpace
+from mtgraph.data.targets import Targets, TargetSpace, encode
 from mtgraph.data.training import TrainingData
 from mtgraph.distributions.kinds.ranking import PlackettLuce
 from mtgraph.losses.ranking import KendallTau, positions_of
@@ -94,7 +94,7 @@ class LabelRanker(PenaltyParameters, InferenceParameters, Model):
         require_same_rows(X=X, Y=y, sample_weight=sample_weight)
         predicted = self.predict(X, offset=offset)
         if not holds_preferences(y):
-            values, counts = KendallTau().by_row(self.space_.encode(y), predicted)
+            values, counts = KendallTau().by_row(encode(self.space_, y), predicted)
         else:
             wins, positions = count_wins(y, self.space_).tocoo(), np.asarray(predicted)
             winners, losers = np.divmod(wins.col, self.space_.n_targets)

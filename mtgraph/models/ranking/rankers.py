@@ -16,7 +16,7 @@ from sklearn.utils import Tags
 from mtgraph import losses
 from mtgraph._util.parameters import is_auto
 from mtgraph.data.tables import index_of, preview, require_same_rows
-from mtgraph.data.targets import TargetSpace
+from mtgraph.data.targets import TargetSpace, encode
 from mtgraph.data.training import TrainingData
 from mtgraph.losses.ranking import pair_weight
 from mtgraph.models.base import Model
@@ -80,7 +80,7 @@ class Ranker(PenaltyParameters, Model):
         """One minus the normalised rank loss."""
         require_same_rows(X=X, Y=y, sample_weight=sample_weight)
         scores = self.predict(X, offset=offset)
-        return 1 - losses.RankLoss()(self.space_.encode(y), scores, sample_weight)
+        return 1 - losses.RankLoss()(encode(self.space_, y), scores, sample_weight)
 
     def _uses_inner_folds(self, space: TargetSpace) -> bool:
         return is_auto(self.alpha) or self.n_stumps is not None

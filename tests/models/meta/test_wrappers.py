@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
+from sklearn.neighbors import KNeighborsClassifier
 
 import mtgraph as mt
 
@@ -59,3 +60,37 @@ def test_tuned_thresholds_respect_a_hierarchy():
     H = model.predict(X)
     assert H["republican"].any()
     assert (H["republican"] <= H["conservative"]).all()
+
+
+def test_soft_labels_tune_the_threshold_to_half_the_best_expected_f1():
+    x = np.random.default_rng(0).normal(size=(1000, 1))
+    chances = 1 / (1 + np.exp(2 - 2 * x))
+    best = max(
+        2 * chances[chances > t].sum() / (chances.sum() + (chances > t).sum())
+        for t in chances.ravel()
+    )
+    model = mt.TunedThresholds(mt.BinaryRelevance(alpha=0.01, family="binary")).fit(x, chances)
+    assert_allclose(model.thresholds_, best / 2, atol=0.01)
+
+
+def few_valued():
+    """Three values of x with 100 rows each, of which 10, 20 and 70 have the label."""
+    x = np.repeat([[0], [1], [2]], 100, axis=0)
+    return x, np.concatenate([np.arange(100) < n for n in (10, 20, 70)])[:, None] * 1
+
+
+def test_thresholds_take_equal_rows_of_few_valued_features_as_replicates():
+    model = mt.TunedThresholds(mt.BinaryRelevance(alpha=0.01)).fit(*few_valued())
+    assert model.predict([[0], [1], [2]]).tolist() == [[0], [0], [1]]
+
+
+@pytest.mark.parametrize("wrap", [mt.TunedThresholds, lambda m: mt.Guaranteed(m, recall=0.5)])
+def test_replicates_reach_an_estimator_that_takes_no_weights(wrap):
+    model = wrap(mt.BinaryRelevance(estimator=KNeighborsClassifier(80))).fit(*few_valued())
+    assert model.predict([[0], [2]]).tolist() == [[0], [1]]
+
+
+@pytest.mark.parametrize("n_folds", [0, 1, 2.5])
+def test_thresholds_need_rows_to_hold_out(n_folds):
+    with pytest.raises(ValueError, match="n_folds must be"):
+        mt.TunedThresholds(n_folds=n_folds).fit(X, Y)
