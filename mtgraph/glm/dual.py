@@ -1,9 +1,11 @@
-"""Ridge logistic regressions on short sparse rows, by stochastic dual coordinate ascent (SDCA).
+"""Logistic regressions on short sparse rows, by stochastic dual coordinate ascent (SDCA).
 
 The method is that of Shalev-Shwartz and Zhang (2013). Each row i holds a guess pᵢ at its own fitted
 probability, and the slopes are always ``w = Σ cᵢ (yᵢ - pᵢ) xᵢ / α``, for row weights c. A visit
 moves pᵢ towards σ(w·xᵢ + b) by the share ``1 / (1 + h cᵢ |xᵢ|² / α)`` of the way, where h is the
-greatest p (1 - p) on that way. The intercept b is free, by the method of multipliers.
+greatest p (1 - p) on that way. The intercept b is free, by the method of multipliers. With a
+lasso penalty λ beside the ridge penalty α, each slope is that sum moved λ / α towards zero
+(Shalev-Shwartz and Zhang 2016).
 
 The responses share their rows, so a visit serves `LANES` of them at once, in vector registers. On
 TF-IDF this takes under a third of the time of `glm.fit`. It is slow where |x|² / α is large, and
@@ -35,12 +37,13 @@ class LogisticFit(NamedTuple):
 
 
 def fit_by_dual_ascent(
-    X: sparse.csr_array, Y: Array, weights: Array, alpha: float
+    X: sparse.csr_array, Y: Array, weights: Array, alpha: float, lasso: float = 0.0
 ) -> LogisticFit | None:
     """The fit of each column of the booleans `Y` (n, T), which all vary; None if it is too slow."""
     (n_rows, n_features), n_responses = X.shape, Y.shape[1]
     rows = X.indptr.astype(np.int64), X.indices.astype(np.uint32), X.data.astype(np.float32)
     steps, rates = (weights / alpha).astype(np.float32), weights @ Y / weights.sum()
+    threshold = np.float32(lasso / alpha)
     order = np.random.default_rng(0).permutation(n_rows)
     fit = LogisticFit(np.empty((n_features, n_responses), np.float32), np.empty(n_responses))
     for first in range(0, n_responses, LANES):
@@ -49,8 +52,11 @@ def fit_by_dual_ascent(
         guesses = Y.take(lanes, axis=1).astype(np.float32)
         coef = np.zeros((n_features, LANES), np.float32)
         intercept = logit(rates[lanes]).astype(np.float32)
-        if not _ascend(*rows, steps, order.copy(), guesses.ravel(), coef.ravel(), intercept):
+        state = order.copy(), guesses.ravel(), coef.ravel(), intercept
+        if not _ascend(*rows, steps, threshold, *state):
             return None
+        if lasso:
+            coef -= coef.clip(-threshold, threshold)
         width = part.stop - first
         fit.coef[:, part], fit.intercept[part] = coef[:, :width], intercept[:width]
     return fit
@@ -62,12 +68,13 @@ def _ascend(
     features: Array,
     values: Array,
     steps: Array,
+    threshold: np.float32,
     order: Array,
     guesses: Array,
     coef: Array,
     intercept: Array,
 ) -> bool:
-    """Pass over the rows until the fit settles. `guesses` start as Y, and `coef` as zeros."""
+    """Pass over the rows until the fit settles. `guesses` start as Y, and the sums `coef` as zeros."""
     one, half, lanes = np.float32(1), np.float32(0.5), np.uint64(LANES)
     lengths = np.zeros(len(order), np.float32)
     for row in range(len(order)):
@@ -89,7 +96,8 @@ def _ascend(
             for entry in entries:
                 value, at = values[entry], features[entry] * lanes
                 for lane in range(LANES):
-                    work[lane] += value * coef[at + np.uint64(lane)]
+                    total = coef[at + np.uint64(lane)]
+                    work[lane] += value * (total - min(max(total, -threshold), threshold))
             step, at = steps[row], np.uint64(row) * lanes
             stiffness = step * (lengths[row] + constant)
             for lane in range(LANES):

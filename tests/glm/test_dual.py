@@ -8,6 +8,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
+from mtgraph import glm
 from mtgraph.glm.dual import LANES, fit_by_dual_ascent
 from mtgraph.glm.pruning import least_slope, pruned
 
@@ -24,6 +25,13 @@ def test_it_finds_the_ridge_fit_with_a_free_intercept(alpha):
         peer = LogisticRegression(C=1 / alpha, tol=1e-8, max_iter=1000).fit(X, Y[:, j], WEIGHTS)
         errors = expit(X @ coef[:, j] + intercept[j]) - peer.predict_proba(X)[:, 1]
         assert np.abs(errors).mean() < 0.005
+
+
+def test_it_finds_the_elastic_net_fit():
+    coef, intercept = fit_by_dual_ascent(X, Y, WEIGHTS, 0.1, lasso=0.4)
+    peer = glm.fit(glm.Problem(X, 1.0 * Y, weights=WEIGHTS), glm.Penalty(0.5, l1_ratio=0.8))
+    assert np.abs(expit(X @ coef + intercept) - expit(peer.scores(X))).mean() < 0.005
+    assert (coef == 0).mean() == pytest.approx((peer.coef == 0).mean(), abs=0.03)
 
 
 def test_it_gives_up_on_long_rows_rather_than_answer_wrongly():

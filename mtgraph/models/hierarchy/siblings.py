@@ -71,23 +71,25 @@ class Siblings:
     def problem(self) -> glm.Problem:
         return glm.Problem(self.X, 1.0 * self.on, weights=self.weights)
 
-    def fit(self, alpha: float, tally: Tally) -> LogisticFit:
+    def fit(self, alpha: float, tally: Tally, lasso: float = 0.0) -> LogisticFit:
         """A gate that never varies has its base rate, and no slopes."""
         stop_if_cancelled()
         if (varies := tally.varies).all():
-            return _solve(self, alpha)
+            return _solve(self, alpha, lasso)
         coef, intercept = np.zeros((self.X.shape[1], len(varies)), np.float32), tally.log_odds
         if varies.any():
-            coef[:, varies], intercept[varies] = _solve(replace(self, on=self.on[:, varies]), alpha)
+            varying = replace(self, on=self.on[:, varies])
+            coef[:, varies], intercept[varies] = _solve(varying, alpha, lasso)
         return LogisticFit(coef, intercept)
 
 
-def _solve(siblings: Siblings, alpha: float) -> LogisticFit:
-    X = siblings.X
+def _solve(siblings: Siblings, alpha: float, lasso: float) -> LogisticFit:
+    X, on, weights = siblings.X, siblings.on, siblings.weights
     suits_dual = sparse.issparse(X) and X.nnz >= MIN_DUAL_ENTRIES and alpha > 0
-    if suits_dual and (found := fit_by_dual_ascent(X, siblings.on, siblings.weights, alpha)):
+    if suits_dual and (found := fit_by_dual_ascent(X, on, weights, alpha, lasso)):
         return found
-    fitted = glm.fit(siblings.problem(), glm.Penalty(alpha))
+    penalty = glm.Penalty(alpha + lasso, l1_ratio=lasso and lasso / (alpha + lasso))
+    fitted = glm.fit(siblings.problem(), penalty)
     return LogisticFit(dense(fitted.coef), fitted.intercept)
 
 
