@@ -12,6 +12,7 @@ MODULES = [
     *("inference", "hard_marginals", "hard_modes", "estimates", "decoding", "rules", "guarantees"),
     *("fitting", "directed", "graphs", "hierarchies", "regression", "ranking", "dyadic", "auto"),
     "boosters",
+    "cold_start",
     *("calibration", "latent", "text", "many_labels", "reading", "scaling", "sweep", "scale_out"),
 ]
 

@@ -8,6 +8,7 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -59,11 +60,16 @@ def _compiled(function: Function, **options: Any) -> Function:
 
 
 class _OptionalCache(FunctionCache):
-    """numba's cache, except that a damaged file or a full disk only costs a compilation."""
+    """numba's cache, except that a damaged file or a full disk only costs a compilation.
+
+    numba would also start its whole compiler to load a kernel, which takes a fifth of a second.
+    Compiled code needs only the runtime, as long as it hashes no string.
+    """
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            rtsys.initialize(target_context)
+            return self._load_overload(sig, target_context)
         except Exception:  # unpickling a damaged file can raise anything
             with suppress(OSError):
                 self.flush()  # so that the new compilation replaces it

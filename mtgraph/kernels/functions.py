@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import sklearn
 from scipy import sparse
-from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import row_norms
 
 from mtgraph.rows import Array, Matrix, dense
@@ -62,7 +62,7 @@ class Geometry:
     def points(self, X: Matrix) -> Matrix:
         """The rows of `X` as `distances` takes them."""
         points = scaled_columns(X, self.column_weights)
-        return normalize(points) if self.unit_rows and X.shape[0] else points
+        return sklearn.preprocessing.normalize(points) if self.unit_rows and X.shape[0] else points
 
     def distances(self, points: Matrix, landmarks: Matrix) -> Array:
         squares = squared_distances(points, landmarks)

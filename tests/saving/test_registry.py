@@ -1,7 +1,5 @@
 """Which classes a file may name."""
 
-import subprocess
-import sys
 from dataclasses import dataclass
 
 import pytest
@@ -9,7 +7,6 @@ from sklearn.base import BaseEstimator
 
 import mtgraph as mt
 from mtgraph.saving import register, registry
-from tests.saving.answers import KEPT
 from tests.saving.cases import LABELS, TABLE
 
 
@@ -99,13 +96,3 @@ def test_no_other_class_can_be_named(name):
 def test_an_unregistered_class_of_ours_is_refused_by_name(path):
     with pytest.raises(ValueError, match=r"model\.loss is a Scorer"):
         mt.save(mt.ClassifierChain(loss=mt.losses.scorer("f1")), path)
-
-
-def test_a_first_prediction_imports_only_what_the_file_needs():
-    script = (
-        f"import sys, mtgraph as mt; mt.load({str(KEPT / 'format1' / 'vector_binary.mtg')!r})"
-        ".predict([[0, 0, 0]]); print(*sys.modules)"
-    )
-    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    unneeded = ("skops", "statsmodels", "matplotlib", "dask", "mtgraph.models.auto", "mtgraph.io")
-    assert [module for module in modules if module.startswith(unneeded)] == []

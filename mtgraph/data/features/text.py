@@ -9,11 +9,12 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import sklearn
 from scipy import sparse
 
 from mtgraph.data.parsing.text import MISSING, UNSPACED_LETTERS
@@ -44,7 +45,7 @@ class Vocabulary:
         """(n, terms): the TF-IDF of each cell. A missing one has no words."""
         if not self.terms:
             return sparse.csr_array((len(cells), 0))
-        counts = self._counter.transform(documents(cells))
+        counts = self._counts(documents(cells))
         values = (1 + np.log(counts.data)) * self.weights[counts.indices]
         rows = np.repeat(np.arange(len(cells)), np.diff(counts.indptr))
         values /= np.sqrt(np.bincount(rows, values**2))[rows]
@@ -57,8 +58,18 @@ class Vocabulary:
         return np.where(is_word, pd.Index(self.terms).get_indexer([*map(_stem, self.terms)]), -1)
 
     @cached_property
-    def _counter(self) -> Any:
-        return _count_vectorizer(vocabulary=self.terms).fit([])
+    def _places(self) -> dict[str, int]:
+        return {term: place for place, term in enumerate(self.terms)}
+
+    def _counts(self, texts: list[str]) -> sparse.csr_array:
+        places = self._places
+        found = [[places[term] for term in terms_of(text) if term in places] for text in texts]
+        starts = np.cumsum([0, *map(len, found)], dtype=np.int32)
+        columns = np.fromiter(chain.from_iterable(found), np.int32, starts[-1])
+        shape = len(texts), len(self.terms)
+        counts = sparse.csr_array((np.ones(len(columns)), columns, starts), shape)
+        counts.sum_duplicates()
+        return counts
 
 
 def fit_vocabulary(column: int, cells: Any) -> Vocabulary:
@@ -68,7 +79,9 @@ def fit_vocabulary(column: int, cells: Any) -> Vocabulary:
     if size > MAX_CORPUS:
         share = MAX_CORPUS / size
         texts = pd.Series(texts).sample(frac=share, random_state=0).tolist()
-    counter = _count_vectorizer(binary=True, min_df=MIN_DOCUMENTS, max_features=MAX_TERMS)
+    counter = sklearn.feature_extraction.text.CountVectorizer(
+        analyzer=terms_of, binary=True, min_df=MIN_DOCUMENTS, max_features=MAX_TERMS
+    )
     try:
         n_documents = np.bincount(counter.fit_transform(texts).indices)
     except ValueError:  # no term is left
@@ -120,12 +133,6 @@ def _token_pattern() -> re.Pattern[str]:
     marks = "".join(c for c in map(chr, range(0x300, 0x2000)) if unicodedata.category(c)[0] == "M")
     letters = rf"(?:[^\W{UNSPACED_LETTERS}]|[{marks}]){{1,{MAX_WORD_LENGTH}}}"
     return re.compile(rf"[{UNSPACED_LETTERS}][{marks}]{{0,3}}|{letters}(?:'{letters})?|\S")
-
-
-def _count_vectorizer(**options: Any) -> Any:
-    from sklearn.feature_extraction.text import CountVectorizer  # slow to import
-
-    return CountVectorizer(analyzer=terms_of, **options)
 
 
 def _as_text(cell: Any) -> str:

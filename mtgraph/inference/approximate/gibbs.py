@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
+import scipy
 
 from mtgraph.inference.approximate.subgraph import Subgraph
 from mtgraph.inference.exact.junction import JunctionTree
@@ -164,7 +164,7 @@ def _partitions(graph: FactorGraph) -> list[list[tuple[Subgraph, JunctionTree]]]
 
 def _grow_block(n_states: list[int], neighbours: dict[int, set[int]], targets: list[int]) -> Array:
     """Take each target that meets every connected part so far in a small clique: no fill-in."""
-    parts = DisjointSet()
+    parts = scipy.cluster.hierarchy.DisjointSet()
     for target in targets:
         contacts = defaultdict(set)
         for other in neighbours[target]:

@@ -5,9 +5,9 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import sklearn
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone, is_regressor
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
@@ -187,7 +187,7 @@ def split_pipeline(estimator: Any) -> tuple[Any, Any]:
 
     Those steps need X as it was given, and would drop the parents, so they act as ``features=``.
     """
-    steps = estimator.steps[:-1] if isinstance(estimator, Pipeline) else []
+    steps = estimator.steps[:-1] if isinstance(estimator, sklearn.pipeline.Pipeline) else []
     end = max((k + 1 for k, (_, step) in enumerate(steps) if needs_input_as_given(step)), default=0)
     if not end:
         return None, estimator

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import check_cv
+import sklearn
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -214,7 +214,7 @@ class Guaranteed(SingleWrapper):
     def _splits(self, raw: RawData) -> tuple[Array, Array]:
         """(folds, n) twice: the share of each row that a fold trains on, and holds out."""
         if not isinstance(self.cv, Integral):
-            splits = check_cv(self.cv).split(raw.X, raw.Y.codes, raw.groups)
+            splits = sklearn.model_selection.check_cv(self.cv).split(raw.X, raw.Y.codes, raw.groups)
             rows = np.arange(len(raw.weights))
             masks = np.array([[np.isin(rows, rows[part]) for part in split] for split in splits])
             return masks[:, 0], masks[:, 1] / masks[:, 1].sum(axis=0).clip(min=1)
