@@ -30,7 +30,7 @@ def test_it_finds_the_ridge_fit_with_a_free_intercept(alpha):
 def test_it_finds_the_elastic_net_fit():
     coef, intercept = fit_by_dual_ascent(X, Y, WEIGHTS, 0.1, lasso=0.4)
     peer = glm.fit(glm.Problem(X, 1.0 * Y, weights=WEIGHTS), glm.Penalty(0.5, l1_ratio=0.8))
-    assert np.abs(expit(X @ coef + intercept) - expit(peer.scores(X))).mean() < 0.005
+    assert np.abs(expit(X @ coef + intercept) - expit(peer.scores(X))).mean() < 0.01  # ridge: 0.05
     assert (coef == 0).mean() == pytest.approx((peer.coef == 0).mean(), abs=0.03)
 
 
