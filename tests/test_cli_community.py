@@ -55,6 +55,16 @@ def test_other_models_have_coefficients_and_residuals(run):
     assert "--targets" in run("results m.mtg plots.csv -o out", 1).err
 
 
+def test_coefficients_take_the_weights_and_groups_of_the_fit(run):
+    X = pd.read_csv("plots.csv", index_col=0).assign(n=np.resize([1, 5, 2, 9], 90))
+    X.to_csv("plots.csv")
+    run(f"fit {DATA} --family poisson --model independent --weights n --groups site -o m.mtg")
+    run(f"results m.mtg {DATA} -o out")
+    Y, columns = pd.read_csv("species.csv", index_col=0)[::-1], ["estimate", "low", "high"]
+    expected = mt.load("m.mtg").coefficients(X, Y, X["n"], groups=X["site"])
+    assert_allclose(pd.read_csv("out/coefficients.csv")[columns], expected[columns])
+
+
 def test_marks_for_missing_values_hold_in_the_traits_too(run):
     traits = pd.read_csv("traits.csv")
     traits.loc[0, "height"] = -999

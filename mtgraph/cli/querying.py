@@ -29,9 +29,13 @@ class Query:
         *,
         given: bool = False,
         is_truth: bool = False,
+        is_training: bool = False,
         **reading: Any,
     ) -> None:
-        """If the file `is_truth`, a blank cell lists no labels, and unknown labels are kept."""
+        """If the file `is_truth`, a blank cell lists no labels, and unknown labels are kept.
+
+        If it `is_training`, X also has the columns of the fit's weights and groups.
+        """
         files.check_outputs([output], [model, data])
         self.output = output
         self.model = _load(model)
@@ -39,6 +43,9 @@ class Query:
         if is_truth and layout.label_sources:
             reading["blanks"] = reading["blanks"] or "absent"
             layout = replace(layout, targets=()) if layout.label_column else layout
+        if is_training:
+            apart = filter(None, (layout.weights, layout.groups))
+            layout = replace(layout, features=tuple(dict.fromkeys((*layout.features, *apart))))
         found = files.read(data, like=layout, **reading)
         self.layout, self.found = layout, found
         self.X, self.evidence = found.X, found.Y if given else None
@@ -73,6 +80,14 @@ class Query:
     def marginals(self) -> pd.DataFrame:
         _note_estimate(p := self.distribution(), "marginals")
         return self.framed(p.marginals(), p.space.marginal_names)
+
+    def weights_and_groups(self) -> tuple[Any, Any]:
+        """Those of the fit, in a file that `is_training`."""
+        weights, groups = self.layout.weights, self.layout.groups
+        return (
+            None if weights is None else files.require_numbers(self.X[weights], "weights"),
+            self.found.groups if groups is None else self.X[groups],
+        )
 
     def require_one_decision(self, purpose: str, decisions: pd.DataFrame) -> None:
         """Refuse a guarantee's bounds, and rows that it passes on."""

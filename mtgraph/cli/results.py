@@ -14,6 +14,7 @@ from mtgraph._util.files import replacing
 from mtgraph.cli import files
 from mtgraph.cli.querying import Query
 from mtgraph.io.table import find_columns
+from mtgraph.models.explain import Explained
 from mtgraph.plot.evaluation import residual_panels
 
 DOTS_PER_INCH = 200
@@ -30,7 +31,7 @@ class Result(NamedTuple):
 def write_results(output: str, picture_format: str, colour: str | None, **options: Any) -> None:
     inputs = [options[name] for name in ("model", "data", "targets")]
     files.check_outputs([output], inputs)
-    query = Query(output=None, **options)
+    query = Query(output=None, is_training=True, **options)
     if query.found.Y is None:
         raise ValueError(f"{options['data']} has none of the targets. Give them with --targets.")
     (column,) = find_columns([colour], list(query.X.columns)) if colour else [None]
@@ -59,8 +60,9 @@ def _results(query: Query, colour: Any) -> Iterator[Result]:
     yield Result("residuals", residuals, partial(residual_panels, p, residuals.to_numpy()))
     if isinstance(model, mt.LatentFactors):
         yield from _of_latent_factors(model, query, colour)
-    elif hasattr(model, "coefficients") and getattr(model, "estimator", None) is None:
-        yield _drawn("coefficients", model.coefficients(X, Y, offset=query.offset))
+    elif isinstance(model, Explained) and model.has_glms:
+        weights, groups = query.weights_and_groups()
+        yield _drawn("coefficients", model.coefficients(X, Y, weights, query.offset, groups))
 
 
 def _of_latent_factors(model: Any, query: Query, colour: Any) -> Iterator[Result]:

@@ -172,11 +172,16 @@ class Training:
 
     def attach_layout(self, model: Any) -> None:
         """Save with the model how to read new rows: as these were, less weights and groups."""
-        offset, layout = self.by_row["offset"], self.layout
-        model.offset_column_ = None if offset is None else offset.name
+        names = {role: getattr(column, "name", None) for role, column in self.by_row.items()}
+        model.offset_column_, layout = names["offset"], self.layout
         if isinstance(self.X, pd.DataFrame):
+            weights, groups = (
+                names[role] if names[role] in layout.features else None  # else the rows' ids
+                for role in ("weights", "groups")
+            )
             needed = {*self.X.columns, model.offset_column_}
-            layout = replace(layout, features=tuple(f for f in layout.features if f in needed))
+            features = tuple(name for name in layout.features if name in needed)
+            layout = replace(layout, features=features, weights=weights, groups=groups)
         model.layout_ = layout
 
     def describe(self, model: Any) -> pd.DataFrame:

@@ -60,6 +60,8 @@ class Layout:
         The marks for a missing value, besides the usual ones.
     levels : tuple of str
         The columns that hold a hierarchy, one for each level.
+    weights, groups : str or None
+        The columns that the command set apart for these, when it fitted a model.
     """
 
     features: tuple[str, ...] = ()
@@ -77,6 +79,8 @@ class Layout:
     types: tuple[tuple[str, ColumnType], ...] = ()
     missing: tuple[str, ...] = ()
     levels: tuple[str, ...] = ()
+    weights: str | None = None
+    groups: str | None = None
 
     @property
     def label_sources(self) -> tuple[str, ...]:

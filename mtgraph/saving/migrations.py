@@ -103,7 +103,6 @@ FROM_FORMAT_1: list[Step] = [
     records.add_fields("Ordinal", order=()),
     records.add_fields("NegativeBinomial", alpha=None),
     records.add_fields("Coefficients", auxiliary=None),
-    # Losses and rules
     #
     # Directed models and hierarchies
     records.drop_fields(
@@ -115,8 +114,6 @@ FROM_FORMAT_1: list[Step] = [
     ),
     records.add_fields("Hierarchy", prune=0.0),
     records.add_fields("Network", typical_offsets=None),
-    #
-    # Undirected models
     #
     # Label sets and wrappers
     records.add_fields(("Ensemble", "BernoulliMixture", "JointForest"), inference="auto"),
@@ -139,7 +136,9 @@ FROM_FORMAT_1: list[Step] = [
     records.add_fields("Taxonomy", aliases=()),
 ]
 
-FROM_FORMAT_2: list[Step] = []
+FROM_FORMAT_2: list[Step] = [
+    records.add_fields("Layout", weights=None, groups=None),
+]
 
 MIGRATIONS = {1: FROM_FORMAT_1, 2: FROM_FORMAT_2}
 FORMAT_VERSION = max(MIGRATIONS) + 1
