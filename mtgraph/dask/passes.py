@@ -11,6 +11,7 @@ import numpy as np
 from mtgraph._util.partitions import Block, Mapped, Partitions
 from mtgraph.dask.parts import aligned, parts_of, shared
 from mtgraph.data.training import RawData
+from mtgraph.errors import prefixed
 from mtgraph.rows import count_rows
 
 FAN_IN = 8  # results that one task merges
@@ -74,7 +75,7 @@ def _reduce_block(recipe: DaskPartitions, merge: Callable, number: int, *tables:
                 value = None if value is None else function(value, *args)
         except ValueError as error:  # its row numbers count from the start of the piece
             place = f", from its row {start}" if start else ""
-            raise ValueError(f"In block {number}{place}: {error}") from None
+            raise prefixed(f"In block {number}{place}: ", error) from None
         result = _merged(merge, result, value)
     return result
 

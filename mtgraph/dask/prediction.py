@@ -16,7 +16,7 @@ from mtgraph.data.tables import take_rows
 from mtgraph.rows import count_rows
 
 
-def map_rows(predict: Callable[..., Any], X: Any, offset: Any = None) -> Any:
+def map_rows(predict: Callable[..., Any], X: Any, offset: Any) -> Any:
     """``predict(X, offset=offset)``: a Dask frame where that gives a frame, else a Dask array."""
     parts = parts_of(X)
     blocks = aligned(parts, {"offset": offset}, lazily=True)

@@ -1,5 +1,6 @@
 """The first pass: the states of the targets and the levels of the features, from all the rows."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,14 @@ from scipy import sparse
 
 from mtgraph.dask.parts import stacked
 from mtgraph.data.features.columns import FeatureColumns
-from mtgraph.data.features.inferring import Tally, free_text, read_columns, with_texts
+from mtgraph.data.features.inferring import (
+    MIN_ROWS_FOR_IDS,
+    Tally,
+    find_ids,
+    free_text,
+    read_columns,
+    with_texts,
+)
 from mtgraph.data.tables import as_numbers, as_table, take_rows, within_zero_one
 from mtgraph.data.training import RawData
 from mtgraph.rows import Array, count_rows
@@ -32,6 +40,9 @@ class Survey(NamedTuple):
         The features, without their categories.
     levels
         By categorical feature: a frame of each ``value``, its ``weight`` and its ``count``.
+    ids
+        By column of integers that is an id in every block: its lowest values, which show whether
+        blocks repeat each other's. None if the blocks are too short to tell.
     """
 
     n_rows: int
@@ -40,6 +51,7 @@ class Survey(NamedTuple):
     Y: Any
     columns: FeatureColumns
     levels: dict[int, pd.DataFrame]
+    ids: dict[int, Array] | None
 
     @classmethod
     def of(cls, piece: RawData) -> "Survey":
@@ -51,7 +63,7 @@ class Survey(NamedTuple):
             for column, values in texts.items()
         }
         sizes = len(piece.weights), int((piece.weights > 0).sum()), piece.X.size + piece.Y.size
-        return cls(*sizes, _representative_rows(piece.Y), columns, levels)
+        return cls(*sizes, _representative_rows(piece.Y), columns, levels, _ids(piece.X))
 
     def merged(self, other: "Survey") -> "Survey":
         levels = self.levels | other.levels
@@ -69,6 +81,7 @@ class Survey(NamedTuple):
             _representative_rows(stacked(self.Y, other.Y)),
             self.columns,
             levels,
+            _common_ids(self.ids, other.ids),
         )
 
     def fitted_columns(self) -> FeatureColumns:
@@ -77,7 +90,7 @@ class Survey(NamedTuple):
             column: Tally(rows["value"], rows["weight"].to_numpy(), rows["count"].to_numpy())
             for column, rows in self.levels.items()
         }
-        columns = with_texts(self.columns, tallies)
+        columns = with_texts(replace(self.columns, ids=tuple(sorted(self.ids or ()))), tallies)
         for column in free_text(columns):
             raise ValueError(
                 f"Feature {columns.labels[column]!r} has different texts in most rows. {TEXT_HINT}"
@@ -87,6 +100,25 @@ class Survey(NamedTuple):
 
 def _tally(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.groupby("value", observed=True, sort=False, dropna=False, as_index=False).sum()
+
+
+def _ids(X: Any) -> dict[int, Array] | None:
+    if not isinstance(X, pd.DataFrame) or len(X) < MIN_ROWS_FOR_IDS:
+        return None
+    columns = {j: X.iloc[:, j] for j in find_ids(X) if X.dtypes.iloc[j].kind in "iu"}
+    return {j: values.nsmallest(HEAD_ROWS).to_numpy() for j, values in columns.items()}
+
+
+def _common_ids(
+    first: dict[int, Array] | None, second: dict[int, Array] | None
+) -> dict[int, Array] | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return {
+        j: np.union1d(first[j], second[j])[:HEAD_ROWS]
+        for j in first.keys() & second.keys()
+        if not np.isin(first[j], second[j]).any()
+    }
 
 
 def _representative_rows(Y: Any) -> Any:

@@ -274,3 +274,11 @@ def test_bad_rows_are_named_with_their_block():
         model.fit(lazy(X), lazy(Y), np.zeros(N))
     with pytest.raises(ValueError, match="different texts in most rows"):
         model.fit(lazy(pd.DataFrame({"id": [f"n{k}" for k in range(N)]})), Y)
+
+
+def test_an_id_is_not_learned_from_but_one_that_each_block_repeats_is():
+    table = pd.DataFrame(X).add_prefix("x").assign(id=np.arange(N), site=np.arange(N) % 350)
+    blocks = dd.from_pandas(table, npartitions=2)
+    found, expected = (mt.BinaryRelevance(alpha=1).fit(rows, Y) for rows in (blocks, table))
+    assert found.encoder_.names == expected.encoder_.names == ["x0", "x1", "x2", "x3", "site"]
+    assert_allclose(found.predict_proba(blocks).compute(), expected.predict_proba(table), atol=1e-4)

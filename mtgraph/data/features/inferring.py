@@ -59,7 +59,7 @@ def fit_columns(X: Any, weights: Array) -> FeatureColumns:
     plain, texts = read_columns(table)
     if is_documents(X):
         plain, texts = replace(plain, types=((0, FreeText()),)), {}
-    ids = _find_ids(table) if isinstance(table, pd.DataFrame) else ()
+    ids = find_ids(table) if isinstance(table, pd.DataFrame) else ()
     tallies = {j: Tally(values, weights) for j, values in texts.items() if j not in ids}
     name = getattr(index_of(table), "name", None)
     plain = replace(plain, ids=ids, index_name=name if isinstance(name, str) else None)
@@ -170,7 +170,7 @@ def _fit_categories(values: pd.Series, column: int, weights: Array) -> Categorie
     return Categories(column, levels, min(tied, key=lambda code: str(levels[code]), default=-1))
 
 
-def _find_ids(frame: pd.DataFrame) -> tuple[int, ...]:
+def find_ids(frame: pd.DataFrame) -> tuple[int, ...]:
     """The columns that would be ids in a file, unless there is nothing else to learn from."""
     if len(frame) < MIN_ROWS_FOR_IDS:
         return ()
