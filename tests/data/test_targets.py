@@ -92,3 +92,9 @@ def test_undeclared_counts_are_refused(public_data):
 def test_values_that_the_family_cannot_take_are_named(y, family, message):
     with pytest.raises(ValueError, match=message):
         read_targets(y, family)
+
+
+@pytest.mark.parametrize("observed", [[[1], [NAN]], [["yes"], ["no"]], [[True], [None]]])
+def test_a_mask_is_not_guessed_from_text_or_nan(observed):
+    with pytest.raises(ValueError, match="true or false in every cell"):
+        read_targets([[1], [0]], observed=observed)

@@ -203,7 +203,12 @@ def _checked_mask(observed: Any, table: Any) -> Matrix:
         mask = select_columns(mask, column_names(table, "Y"), "observed")
     if mask.shape != table.shape:
         raise ValueError(f"observed has the shape {mask.shape}, but Y has {table.shape}.")
-    return mask.astype(bool) if sparse.issparse(mask) else np.asarray(mask, dtype=bool)
+    mask = mask if sparse.issparse(mask) else np.asarray(mask)
+    values = mask.data if sparse.issparse(mask) else mask
+    if pd.isna(values).any() or pd.api.types.infer_dtype(np.ravel(values)) == "string":
+        # Either would count as true.
+        raise ValueError("observed must be true or false in every cell, with no text or NaN.")
+    return mask.astype(bool)
 
 
 def _mark_missing(codes: Matrix, mask: Matrix) -> Matrix:
