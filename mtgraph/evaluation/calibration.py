@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mtgraph._util.parameters import check_count
 from mtgraph.data.tables import require_same_rows
 from mtgraph.losses.aligning import align
 from mtgraph.rows import Array, check_weights, dense
@@ -38,6 +39,7 @@ def calibration(
     0      0        0.2       0.5     2.0    0.2
     1      0        0.9       1.0     2.0    0.2
     """
+    check_count(n_bins, "n_bins")
     require_same_rows(Y=Y, probabilities=probabilities, sample_weight=sample_weight)
     space, truth, predicted = align(Y, probabilities, needs="binary", decides_numbers=True)
     space.require(space.n_states == 2, "calibration()", "binary")

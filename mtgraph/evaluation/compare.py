@@ -6,12 +6,12 @@ A difference's interval is a paired t interval over the test rows, with cluster-
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
-from scipy import stats
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
@@ -23,9 +23,11 @@ from mtgraph.data.targets import Targets, TargetSpace, encode_as_given, read_tar
 from mtgraph.data.training import RawData, TrainingData
 from mtgraph.errors import Option, OptionError
 from mtgraph.evaluation.splitters import StratifiedKFold
+from mtgraph.glm.refit import half_width
 from mtgraph.losses.scorer import LogLoss, decisions_for, final_step
 from mtgraph.models.base import Model
 from mtgraph.models.directed.bayes_net import BinaryRelevance
+from mtgraph.models.hierarchy.model import Hierarchy
 from mtgraph.models.meta.base import Wrapper, fit_clone
 from mtgraph.models.parameters import PenaltyParameters
 from mtgraph.models.ranking.label_ranker import LabelRanker
@@ -56,7 +58,8 @@ def compare(
     Parameters
     ----------
     models : dict of models by name
-        Ours, scikit-learn's, or pipelines.
+        Ours, scikit-learn's, or pipelines. If one is a `Hierarchy`, all read Y as it does.
+        Otherwise one that declares no `family` reads Y as the first of ours does.
     losses : list of losses, or dict of them by name
         By default those that suit the targets, and ``"log"``.
     cv : number of folds, splitter, or list of (train, test) positions
@@ -87,6 +90,7 @@ def compare(
     if not isinstance(models, Mapping) or not models:
         raise ValueError("models must be a dict of models by name, such as {'tree': model}.")
     ours = [model for model in map(_last_step, models.values()) if isinstance(model, Model)]
+    ours.sort(key=lambda model: not isinstance(_unwrapped(model), Hierarchy))
     targets = (
         ours[0].as_member.read_targets(Y, None, target_names)
         if ours
@@ -105,16 +109,21 @@ def compare(
     contenders, baseline_of = _with_baselines(models, targets.space)
 
     units = raw.groups
-    if isinstance(cv, int):
+    if isinstance(cv, Integral):
+        cv = int(cv)
         if groups is None:
             groups = units = _related_rows(raw, cv)
         cv = StratifiedKFold(cv, shuffle=True, random_state=random_state)
     stratify_by = targets if isinstance(cv, StratifiedKFold) else Y
     splits = list(cv.split(raw.X, stratify_by, groups) if hasattr(cv, "split") else cv)
-    jobs = [(model, train, test) for model in contenders.values() for train, test in splits]
+    pairs = [
+        (model, replace(raw, Y=_targets_of(model, Y, target_names, targets)))
+        for model in contenders.values()
+    ]
+    jobs = [(model, rows, train, test) for model, rows in pairs for train, test in splits]
     results = joblib.Parallel(n_jobs, prefer="threads", return_as="generator")(
-        joblib.delayed(_held_out_losses)(model, raw[train], raw[test], named, known)
-        for model, train, test in jobs
+        joblib.delayed(_held_out_losses)(model, rows[train], rows[test], named, known)
+        for model, rows, train, test in jobs
     )
     by_job = iter(list(progress(results, "Comparing", verbose, len(jobs))))
     by_row = {name: np.concatenate([next(by_job) for _ in splits], axis=-1) for name in contenders}
@@ -129,6 +138,18 @@ def compare(
 
 def _last_step(model: Any) -> Any:
     return model[-1] if isinstance(model, Pipeline) else model
+
+
+def _unwrapped(model: Any) -> Any:
+    return _unwrapped(model.template) if isinstance(model, Wrapper) else model
+
+
+def _targets_of(model: Any, Y: Any, names: Any, shared: Targets) -> Targets:
+    """Y as `model` reads it, if it declares a family. Otherwise it takes the `shared` reading."""
+    inner = _unwrapped(model := _last_step(model))
+    if not isinstance(inner, Model) or inner.family is None or shared.space.hierarchy:
+        return shared
+    return model.as_member.read_targets(Y, None, names)
 
 
 def _weighting(asked: str, models: list[Model]) -> str:
@@ -253,6 +274,7 @@ def _held_out_losses(
         if loss.scores_distribution:
             unknown = np.full((2, truth.shape[0]), np.nan)
             return unknown if p is None else loss.by_row(Targets(space, others), p)
+        loss.check(space)  # each model may read Y in its own way
         H = decisions_for(loss, model, X, **extra) if p is None else p.decode(loss)
         scored = others if loss.splits_by_target else truth
         return loss.by_row_of_codes(space, scored, encode_as_given(loss.decision_space(space), H))
@@ -283,4 +305,4 @@ def _paired(differences: Array, shares: Array, units: Array) -> tuple[float, flo
     influence = np.bincount(np.unique(units, return_inverse=True)[1], shares * (differences - mean))
     freedom = max(len(influence) - 1, 1)
     error = np.sqrt(influence @ influence * len(influence) / freedom)
-    return float(mean), float(stats.t.ppf(0.975, freedom) * error)
+    return float(mean), float(half_width(error, freedom))

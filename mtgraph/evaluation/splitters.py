@@ -80,7 +80,7 @@ class StratifiedKFold(BaseCrossValidator):
 
 
 def _strata(Y: Any) -> Matrix:
-    """(n, strata): which labels, states, quartiles and gaps each row has."""
+    """(n, strata): which labels, states, quartiles and missing cells each row has."""
     table = Y.codes if isinstance(Y, Targets) else as_table(Y)
     if lists := find_lists(table) if evidently_lists(table) else None:
         table = indicators(table, lists)

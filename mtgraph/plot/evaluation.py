@@ -83,11 +83,10 @@ def residual_panels(p: Distribution, values: Array) -> Any:
     # Targets differ in their units, so a prediction counts by its rank among its target's.
     means = pd.DataFrame(np.asarray(p.mean(), float))
     ranks = ((means.rank(method="first").to_numpy() - 0.5) / len(p))[is_seen]
-    cells = pd.DataFrame(
-        {"rank": ranks, "residual": values[is_seen]}
-    ).dropna()  # classes have no mean
-    some = cells.sample(min(len(cells), MAX_POINTS), random_state=0)
-    second.scatter(some["rank"], some["residual"], 4, FAINT, alpha=0.4, linewidths=0)
+    cells = pd.DataFrame({"rank": ranks, "residual": values[is_seen]})
+    cells = cells.dropna()  # classes have no mean
+    drawn = cells.sample(min(len(cells), MAX_POINTS), random_state=0)
+    second.scatter(drawn["rank"], drawn["residual"], 4, FAINT, alpha=0.4, linewidths=0)
     bins = cells.groupby((cells["rank"] * np.clip(len(cells) // 100, 2, 10)).astype(int))
     for level in 0.05, 0.5, 0.95:
         second.axhline(special.ndtri(level), color="black", linestyle=":", linewidth=0.8)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtgraph.data.tables import as_pandas, preview
+from mtgraph.data.tables import as_pandas, preview, require_same_order
 from mtgraph.data.targets import encode
 from mtgraph.distributions.base import Distribution
 from mtgraph.plot.canvas import POSITIVE, axes, legend, short, text
@@ -52,6 +52,7 @@ def richness(p: Distribution, Y: Any = None, ax: Any = None) -> Any:
     ax.stairs(high, edges, baseline=low, fill=True, color=POSITIVE, alpha=0.2, label="90% interval")
     ax.plot(places, expected[order], color=POSITIVE, marker="." * (len(p) == 1), label="expected")
     if Y is not None:
+        require_same_order(p.index, Y, "Y")
         codes = encode(p.space, Y)
         counts = np.where((codes != codes).sum(axis=1), np.nan, (codes > 0).sum(axis=1))
         ax.scatter(places, counts[order], 8, "black", label="observed", zorder=3)

@@ -109,3 +109,39 @@ def test_large_whole_weights_need_a_meaning():
         CHAIN, X, Y, "log", 2, sample_weight=np.full(len(X), 1000), weighting="sampling"
     )
     assert_allclose(weighted, mt.compare(CHAIN, X, Y, "log", 2))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "values"),
+    [
+        ("poisson", "ordinal", [0, 1, 2, 3]),
+        ("poisson", "gaussian", [0, 1, 2, 3]),
+        (
+            "categorical",
+            mt.families.Ordinal(["no", "few", "some", "all"]),
+            ["no", "few", "some", "all"],
+        ),
+    ],
+)
+def test_a_model_keeps_its_own_family_whatever_it_is_compared_with(first, second, values):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(120, 1))
+    y = np.array(values)[np.digitize(x + rng.normal(size=x.shape) / 2, [-1, 0, 1])]
+    models = {
+        name: mt.BinaryRelevance(family=family, alpha=1)
+        for name, family in [("first", first), ("second", second)]
+    }
+    losses = ["log", "hamming" if first == "categorical" else "absolute"]
+    beside = mt.compare(models, x, y, losses, KFold(2))
+    alone = mt.compare({"second": models["second"]}, x, y, losses, KFold(2))
+    assert_allclose(beside.loc["second", losses], alone.loc["second", losses])
+
+
+def test_a_hierarchy_closes_the_labels_for_all_wherever_it_stands():
+    leaves = Y[["republican", "votes_dole"]]
+    models = CHAIN | {"tree": mt.Hierarchy(mt.graphs.star("right", leaves.columns), alpha=1)}
+    last, first = (
+        mt.compare(each, X, leaves, ["hamming", "log"], KFold(2)).loc[list(models)]
+        for each in (models, dict(reversed(models.items())))
+    )
+    assert_allclose(last, first)

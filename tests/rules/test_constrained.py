@@ -53,7 +53,7 @@ def test_models_around_it_keep_the_rules(data):
     assert not rules.holds(RULES, mt.TunedThresholds(inner.model).fit(X, Y).predict(X)).all()
     for outer in mt.TunedThresholds(inner), mt.Ensemble([inner, inner]):
         assert rules.holds(RULES, outer.fit(X, Y).predict(X)).all()
-    with pytest.raises(ValueError, match="Put the rules inside"):
+    with pytest.raises(ValueError, match="thresholds would be lost"):
         mt.Constrained(mt.TunedThresholds(), RULES).fit(X, Y)
 
 

@@ -139,7 +139,7 @@ def fit_clone(model: Any, raw: RawData) -> Any:
 
 
 def require_distribution(model: Any) -> Any:
-    """`model`, if it is one of ours that gives a distribution, and promises nothing beyond it."""
+    """`model`, if it is one of ours that gives a distribution, and predicts by that alone."""
     if not isinstance(model, Model) or not hasattr(model, "predict_distribution"):
         raise ValueError(
             f"{model!r} gives no distribution. Use an mtgraph model that does; "
@@ -149,5 +149,10 @@ def require_distribution(model: Any) -> Any:
         raise ValueError(
             "Inside another model, the promise would be lost. Put it outside, so that it sees "
             "the final predictions, as in mt.Guaranteed(mt.Constrained(model, rules))."
+        )
+    if getattr(model, "has_thresholds", False):
+        raise ValueError(
+            "Inside another model, the thresholds would be lost. Put them outside, so that the "
+            "tuning sees the final marginals: mt.TunedThresholds(mt.Constrained(model, rules))."
         )
     return model

@@ -51,11 +51,6 @@ class Constrained(SingleWrapper):
         return super()._query(X, offset, copy=copy).subject_to(self.rules_)
 
     def _fit_members(self, raw: RawData) -> None:
-        if getattr(self.template, "has_thresholds", False):
-            raise ValueError(
-                "The thresholds would be lost. Put the rules inside, so that the tuning sees them: "
-                f"mt.{type(self.template).__name__}(mt.Constrained(model, rules))."
-            )
         self.rules_ = checked(raw.Y.space, self.rules)
         _warn_of_broken_rules(raw, self.rules_)
         self.model_ = fit_clone(self.template, raw)

@@ -15,6 +15,7 @@ from joblib import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from mtgraph._util.progress import progress
+from mtgraph.data.targets import Targets
 from mtgraph.data.training import RawData
 from mtgraph.distributions.kinds.mixture import Mixture
 from mtgraph.errors import NoIntervalsWarning
@@ -93,10 +94,18 @@ class Ensemble(InferenceParameters, Wrapper):
     def _fitted(self) -> Any:
         return self.models_[0]
 
-    def _fit_members(self, raw: RawData) -> None:
-        members = [require_distribution(model) for model in self._members()]
-        if len({frozenset(model.as_member.kinds()) for model in members}) > 1:
+    def _read_targets(self, Y: Any, observed: Any, names: Any) -> Targets:
+        """Y as all the members read it; closed under a hierarchy, if one of them has any."""
+        require_distribution(self.template)  # `models` may be no list of models at all
+        members = {id(model): require_distribution(model) for model in self._members()}
+        readings = [model.as_member.read_targets(Y, observed, names) for model in members.values()]
+        m = min(each.space.n_targets for each in readings)  # a hierarchy may add labels
+        if len({(each.space.kinds[:m], each.space.states[:m]) for each in readings}) > 1:
             raise ValueError("The models declare different families. Give them all the same one.")
+        return next((each for each in readings if each.space.hierarchy), readings[0])
+
+    def _fit_members(self, raw: RawData) -> None:
+        members = list(self._members())
         weights = check_weights(self.weights, len(members), "weights")
         raw = with_clusters(raw, self.seed_) if self.bootstrap else raw
         self.models_ = self._fit_each(members, raw, "Fitting members")

@@ -53,9 +53,11 @@ def test_named_random_effects_work_inside_other_models():
 @pytest.mark.parametrize(
     "around", [mt.TunedThresholds, mt.Constrained, lambda model: mt.Ensemble([FOR_F1, model])]
 )
-def test_a_promise_is_not_dropped_by_a_model_around_it(around):
+def test_a_promise_or_a_threshold_is_not_dropped_by_a_model_around_it(around):
     with pytest.raises(ValueError, match="promise would be lost"):
         around(mt.Guaranteed(recall=0.8)).fit(X, LABELS)
+    with pytest.raises(ValueError, match="thresholds would be lost"):
+        around(mt.TunedThresholds()).fit(X, LABELS)
 
 
 def test_a_random_effect_is_never_taken_for_a_number(tmp_path):

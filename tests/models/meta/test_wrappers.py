@@ -94,3 +94,25 @@ def test_replicates_reach_an_estimator_that_takes_no_weights(wrap):
 def test_thresholds_need_rows_to_hold_out(n_folds):
     with pytest.raises(ValueError, match="n_folds must be"):
         mt.TunedThresholds(n_folds=n_folds).fit(X, Y)
+
+
+def test_a_hierarchy_closes_the_labels_for_all_members_wherever_it_stands():
+    labels = Y[["republican", "votes_dole"]]
+    members = [mt.BinaryRelevance(alpha=1), mt.Hierarchy(mt.graphs.chain(labels), alpha=1)]
+    last, first = (mt.Ensemble(m).fit(X, labels).predict_proba(X) for m in (members, members[::-1]))
+    assert_allclose(last, first)
+    assert last["republican"].mean() == pytest.approx(labels.any(axis=1).mean(), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "families",
+    [
+        ({0: "poisson", 1: "gaussian"}, {0: "gaussian", 1: "poisson"}),
+        (mt.families.Ordinal([1, 2, 3]), mt.families.Ordinal([2, 1, 3])),
+        ("poisson", None),
+    ],
+)
+def test_members_must_read_the_targets_alike(families):
+    members = [mt.BinaryRelevance(family=family) for family in families]
+    with pytest.raises(ValueError, match="different families"):
+        mt.Ensemble(members).fit(X, np.resize([1, 2, 3], (len(X), 2)))
