@@ -183,7 +183,7 @@ def edge_columns(graph: Any, names: Sequence[Hashable], *, directed: bool) -> Ar
         )
     edges = graph.edges()
     if directed and graph.is_directed():
-        require_acyclic(graph)
+        _require_acyclic(graph)
     elif directed:
         edges = _directed_forest(nx.Graph(graph), column)
     pairs = np.array([(column[a], column[b]) for a, b in edges], dtype=np.int64).reshape(-1, 2)
@@ -196,8 +196,7 @@ def from_edge_columns(edges: Array, names: Sequence[Hashable], *, directed: bool
     return _graph(names, named, nx.DiGraph if directed else nx.Graph)
 
 
-def require_acyclic(graph: nx.DiGraph) -> None:
-    """Raise an error that names a cycle, if there is one."""
+def _require_acyclic(graph: nx.DiGraph) -> None:
     if not nx.is_directed_acyclic_graph(graph):
         nodes = [edge[0] for edge in nx.find_cycle(graph)]
         path = " -> ".join(map(repr, [*nodes, nodes[0]]))
@@ -240,11 +239,8 @@ def _lineage(path: str, sep: str) -> list[str]:
 
 
 def _graph_of_paths(lineages: list[list[str]]) -> nx.DiGraph:
-    graph = nx.DiGraph()
-    graph.add_nodes_from(sorted({node for lineage in lineages for node in lineage}))
-    for lineage in lineages:
-        nx.add_path(graph, lineage)
-    return graph
+    nodes = sorted({node for lineage in lineages for node in lineage})
+    return _graph(nodes, (edge for lineage in lineages for edge in pairwise(lineage)))
 
 
 def _members(groups: list[Any], column: dict[Any, int]) -> csr_array:

@@ -25,7 +25,7 @@ def errors_naming(path: FilePath) -> Iterator[None]:
 @contextmanager
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """A new file that takes the place of `path` only once it is whole and on disk."""
-    target = Path(path).resolve()
+    target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
     if target.exists() and not target.is_file():  # a pipe or a device must not be replaced

@@ -11,6 +11,11 @@ def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+def is_penalised(alpha: Any) -> bool:
+    """Whether `alpha`, which may be ``"auto"`` or one for each target, is anything but zero."""
+    return bool((np.asarray(alpha, object) != 0).any())
+
+
 def check_penalty(value: Any, name: str = "alpha", *, finite: bool = True) -> float | None:
     """A penalty as a number, or None for ``"auto"``."""
     if is_auto(value):

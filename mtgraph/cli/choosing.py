@@ -34,13 +34,13 @@ def choose_model(targets: Targets, *, has_text: bool, needs_glms: bool) -> Choic
 def are_labels(targets: Targets) -> bool:
     """Whether every cell is on or off."""
     space = targets.space
-    return space.is_binary and not (space.without_on or space.missing or targets.is_soft)
+    return space.is_multilabel and not (space.missing or targets.is_soft)
 
 
 def is_never_empty(targets: Targets) -> bool:
     """Whether no row is known to have every label off."""
     space = targets.space
-    if not space.is_binary or space.without_on or targets.is_soft or space.n_targets < 2:
+    if not space.is_multilabel or targets.is_soft or space.n_targets < 2:
         return False
     totals = np.ravel(dense(targets.codes.sum(axis=1)))
     return bool(pd.notna(totals).any() and (totals != 0).all())

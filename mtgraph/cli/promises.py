@@ -1,13 +1,12 @@
 """``--guarantee``: from the options to a promise, and from a promise's answers to a table."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
 
 from mtgraph.cli import files
-from mtgraph.data.tables import index_of
 from mtgraph.models.guaranteed.model import PROMISES, Guaranteed
-from mtgraph.rows import dense
 
 OPTIONS = ("guarantee", "loss", "confidence")
 
@@ -30,15 +29,10 @@ def parse(
     return {key: value for key, value in given.items() if value is not None}
 
 
-def answers(model: Guaranteed, X: Any, offset: Any) -> pd.DataFrame:
+def answers(
+    model: Guaranteed, X: Any, offset: Any, as_frame: Callable[[Any], pd.DataFrame]
+) -> pd.DataFrame:
     """Label sets; or two bounds for each target; or decisions, blank where they are passed on."""
-    space = model.space_
-
-    def as_frame(values: Any) -> pd.DataFrame:
-        if isinstance(values, pd.DataFrame):
-            return values
-        return pd.DataFrame(dense(values), index_of(X), space.columns)
-
     if model.coverage is not None:
         low, high = map(as_frame, model.predict_bounds(X, offset))
         both = pd.concat([low.add_suffix("_low"), high.add_suffix("_high")], axis=1)

@@ -65,7 +65,7 @@ class Query:
         model = self.model
         if isinstance(model, mt.Guaranteed):
             if self.evidence is None and model.promises_for(loss):
-                return promises.answers(model, self.X, self.offset)
+                return promises.answers(model, self.X, self.offset, self.framed)
             files.note(
                 "The guarantee does not cover these decisions: leave out --loss and --given."
             )
@@ -75,7 +75,7 @@ class Query:
             values = self.distribution().decode(loss or model.default_loss)
         if hasattr(model, "predict_distribution"):
             _note_estimate(self.distribution(), loss or model.default_loss)
-        return self.framed(values, model.space_.columns)
+        return self.framed(values)
 
     def marginals(self) -> pd.DataFrame:
         _note_estimate(p := self.distribution(), "marginals")
@@ -111,9 +111,11 @@ class Query:
             table if names is ids else table.set_axis(names[table.index]), self.output
         )
 
-    def framed(self, values: Any, columns: pd.Index) -> pd.DataFrame:
+    def framed(self, values: Any, columns: pd.Index | None = None) -> pd.DataFrame:
+        """`values` with the rows' ids, and with `columns`: by default, the targets."""
         if isinstance(values, pd.DataFrame):
             return values
+        columns = self.model.space_.columns if columns is None else columns
         return pd.DataFrame(dense(values), index_of(self.X), columns)
 
 
@@ -132,7 +134,7 @@ def predict(
         _note_estimate(p[:1], "marginals")
     elif value_of_information:
         values = query.distribution().value_of_information(loss or query.model.default_loss)
-        files.write_table(query.framed(values, query.model.space_.columns), query.output)
+        files.write_table(query.framed(values), query.output)
     elif tags:
         files.write_table(_as_tags(query, query.decisions(loss)), query.output)
     else:
@@ -142,8 +144,7 @@ def predict(
 def _as_tags(query: Query, decisions: pd.DataFrame) -> pd.DataFrame:
     """Each row's labels in one cell. A path stands for its ancestors too."""
     space, layout = query.model.space_, query.layout
-    space.require(space.n_states == 2, "--tags", "binary")
-    space.require_on("--tags")
+    space.require_multilabel("--tags")
     query.require_one_decision("--tags", decisions)
     names = space.columns.astype(str)
     mark = next((m for m in (layout.tags or "|", *"|;,\t") if not any(m in n for n in names)), "|")

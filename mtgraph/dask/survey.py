@@ -9,14 +9,8 @@ from scipy import sparse
 
 from mtgraph.dask.parts import stacked
 from mtgraph.data.features.columns import FeatureColumns
-from mtgraph.data.features.inferring import (
-    MIN_ROWS_FOR_IDS,
-    Tally,
-    find_ids,
-    free_text,
-    read_columns,
-    with_texts,
-)
+from mtgraph.data.features.inferring import Tally, find_ids, free_text, read_columns, with_texts
+from mtgraph.data.parsing.ids import MIN_ROWS_FOR_IDS
 from mtgraph.data.tables import as_numbers, as_table, take_rows, within_zero_one
 from mtgraph.data.training import RawData
 from mtgraph.rows import Array, count_rows

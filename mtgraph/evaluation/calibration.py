@@ -42,8 +42,7 @@ def calibration(
     check_count(n_bins, "n_bins")
     require_same_rows(Y=Y, probabilities=probabilities, sample_weight=sample_weight)
     space, truth, predicted = align(Y, probabilities, needs="binary", decides_numbers=True)
-    space.require(space.n_states == 2, "calibration()", "binary")
-    space.require_on("calibration()")
+    space.require_multilabel("calibration()")
     truth, predicted = dense(truth) * 1.0, dense(predicted) * 1.0
     if not ((predicted >= 0) & (predicted <= 1)).all():
         raise ValueError("probabilities must lie between 0 and 1.")

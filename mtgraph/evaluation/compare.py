@@ -179,8 +179,7 @@ def _named_losses(losses: Any, space: TargetSpace) -> dict[str, Any]:
     if losses is None and space.is_ranking:
         losses = ["kendall"]
     if losses is None:
-        are_labels = space.is_binary and not space.without_on
-        losses = ["hamming", "subset", "f1"][: 2 + are_labels] if space.is_discrete else []
+        losses = ["hamming", "subset", "f1"][: 2 + space.is_multilabel] if space.is_discrete else []
         if not space.is_discrete and loss_functions.Squared().applies_to(space).all():
             losses = ["squared", "absolute"]
         losses = [*losses, "log"]

@@ -45,7 +45,7 @@ def report(Y: Any, H: Any, marginals: Any = None, *, by_target: bool = False) ->
     values = {} if by_target else {"hamming": losses.Hamming()(Y, H)}
     if not by_target:
         values["subset"] = losses.SubsetZeroOne()(Y, H)
-    if by_target or marginals is not None or (space.is_binary and not space.without_on):
+    if by_target or marginals is not None or space.is_multilabel:
         space.require_labels("report()")
         hits, n_true, n_predicted, n_observed = _counts(truth, decisions)
         table = {

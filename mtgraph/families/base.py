@@ -326,3 +326,13 @@ def fisher_scoring(
     if (scores != inside).any():  # beyond the bounds the loss goes on as a straight line
         loss = loss + np.maximum(slope * (scores - inside), 0)
     return Derivatives(loss[..., 0], slope, rate * gain), mean
+
+
+def likelihood_results(model: Any, params: Array, covariance: Array) -> Any:
+    """What the results of a statsmodels `model` are made from, as if it had fitted `params`."""
+    from statsmodels.base.model import LikelihoodModelResults
+
+    results = LikelihoodModelResults(model, params, covariance)
+    results.mle_retvals, results.mle_settings = {"converged": True}, {"optimizer": "newton"}
+    results.cov_type = "nonrobust"
+    return results

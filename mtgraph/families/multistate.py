@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from mtgraph.families.base import Derivatives, Estimates, Family
+from mtgraph.families.base import Derivatives, Estimates, Family, likelihood_results
 from mtgraph.families.discrete import Discrete, cumulative_log_probabilities, logistic_derivatives
 from mtgraph.families.links import LOGIT
 from mtgraph.families.registry import register
@@ -100,7 +100,7 @@ class Categorical(Multistate):
         blocks = fit.covariance.reshape(*W.shape, *W.shape)
         blocks = np.einsum("ak,pkql,bl->apbq", contrasts, blocks, contrasts, optimize=True)
         covariance = blocks.reshape(len(contrasts) * len(W), -1)
-        results = _likelihood_results(model, W @ contrasts.T, covariance)
+        results = likelihood_results(model, W @ contrasts.T, covariance)
         results = self._with_weighted_likelihoods(discrete.MultinomialResults(model, results), fit)
         return discrete.MultinomialResultsWrapper(results)
 
@@ -194,15 +194,6 @@ class Ordinal(Multistate):
         jacobian = np.vstack([entries[width::width], -entries[0], by_gap])
         params = np.concatenate([W[1:, 0], -W[0, :1], np.log(gaps)])
         covariance = jacobian @ fit.covariance @ jacobian.T
-        results = ordinal.OrderedResults(model, _likelihood_results(model, params, covariance))
+        results = ordinal.OrderedResults(model, likelihood_results(model, params, covariance))
         results.hasconst = 0
         return ordinal.OrderedResultsWrapper(self._with_weighted_likelihoods(results, fit))
-
-
-def _likelihood_results(model: Any, params: Array, covariance: Array) -> Any:
-    from statsmodels.base.model import LikelihoodModelResults
-
-    results = LikelihoodModelResults(model, params, covariance)
-    results.mle_retvals, results.mle_settings = {"converged": True}, {"optimizer": "newton"}
-    results.cov_type = "nonrobust"
-    return results

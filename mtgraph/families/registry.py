@@ -7,7 +7,7 @@ from mtgraph.families.base import Family
 from mtgraph.families.supports import RANKS, Support
 
 RANK = "rank"
-"""The one kind of target that has no family: positions in a ranking have no separate laws."""
+"""The one kind of target that has no family: a ranking is not fitted position by position."""
 
 _REQUIRED = ("name", "support", "links", "dispersion_role")
 _FAMILIES: dict[str, type[Family]] = {}

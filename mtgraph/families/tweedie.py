@@ -192,10 +192,8 @@ def _over_terms(
     x, rates, shape = (part.ravel()[cells] for part in (x, rate, shape))
     reach, log_rates = 8 * np.sqrt(rates), np.log(rates)
     stride = np.maximum(np.floor(np.sqrt(rates / (1 + shape)) / 2), 1) ** (rates > 64)
-    j, last = (
-        np.maximum(np.floor(rates - reach), 1),
-        rates + reach + 10 * np.minimum(rates, 1) ** 0.1,
-    )
+    j = np.maximum(np.floor(rates - reach), 1)
+    last = rates + reach + 10 * np.minimum(rates, 1) ** 0.1
     sums, masses, live = np.zeros(len(x)), np.zeros(len(x)), np.arange(len(x))
     while len(live):
         weights = np.exp(j * log_rates[live] - rates[live] - special.gammaln(j + 1))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from mtgraph.families.base import Derivatives, Dispersion, Estimates
+from mtgraph.families.base import Derivatives, Dispersion, Estimates, likelihood_results
 from mtgraph.families.counts import NegativeBinomial
 from mtgraph.families.links import LOG
 from mtgraph.families.numeric import Numeric
@@ -131,7 +131,6 @@ class ZeroInflated(Numeric):
     def statsmodels_results(self, fit: Estimates) -> Any:
         """``ZeroInflatedNegativeBinomialP``'s. Its parameters are the logit of π, the coefficients
         of λ, whose constant is greater than that of μ by -log(1 - π), and the dispersion."""
-        from statsmodels.base.model import LikelihoodModelResults
         from statsmodels.discrete import count_model
 
         share, n_terms = float(self.auxiliary), len(fit.coef)
@@ -148,8 +147,7 @@ class ZeroInflated(Numeric):
         covariance[unknown] = covariance[:, unknown] = np.nan
 
         model = count_model.ZeroInflatedNegativeBinomialP(fit.y, fit.design, offset=fit.offset)
-        found = LikelihoodModelResults(model, params, covariance)
-        found.mle_retvals, found.mle_settings = {"converged": True}, {"optimizer": "newton"}
+        found = likelihood_results(model, params, covariance)
         results = count_model.ZeroInflatedNegativeBinomialResults(model, found)
         # statsmodels would work out both likelihoods without the weights.
         results._cache = {"llf": fit.weights @ model.loglikeobs(params), "llnull": np.nan}

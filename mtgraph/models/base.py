@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from mtgraph import losses
-from mtgraph._util.parameters import check_count
+from mtgraph._util.parameters import check_count, is_penalised
 from mtgraph.dask import dispatch
 from mtgraph.data.features import FeatureEncoder, fit_encoder
 from mtgraph.data.schema import describe_fitted
@@ -327,7 +327,7 @@ class Model(ScikitLearnEstimator):
 
     def _weight_scale_matters(self, space: TargetSpace) -> bool:
         """Whether the fit changes with the weights' scale, as all but maximum likelihood does."""
-        return self._uses_inner_folds(space) or bool(np.any(getattr(self, "alpha", None) != 0))
+        return self._uses_inner_folds(space) or is_penalised(getattr(self, "alpha", None))
 
     def _uses_inner_folds(self, space: TargetSpace) -> bool:
         """Whether the fit may choose or measure anything on held-out rows."""

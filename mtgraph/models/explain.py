@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
+from mtgraph._util.parameters import is_penalised
 from mtgraph.data.features import FeatureEncoder
 from mtgraph.data.tables import index_of, preview
 from mtgraph.data.targets import Targets, encode
@@ -131,8 +132,7 @@ class Explained(Model):
         """
         check_is_fitted(self)
         reports = self._reports(self.space_.names, RawData(X, Y, sample_weight, groups, offset))
-        tables = list(map(Report.table, reports))
-        return pd.concat(tables, ignore_index=True)
+        return pd.concat(list(map(Report.table, reports)), ignore_index=True)
 
     def _reports(self, targets: Sequence[Hashable], given: RawData) -> Iterator[Report]:
         """Each target's report, and at the end one warning for each reason to lack intervals."""
@@ -142,7 +142,7 @@ class Explained(Model):
         offset = self._offset(given.offset, len(codes))
         raw = given.checked(Targets(self.space_, codes)).weighted(self.weighting)
         features, responses = self.encoder_.transform(raw.X), self._responses(codes)
-        if raw.groups is None and np.any(self.alpha != 0):
+        if raw.groups is None and is_penalised(self.alpha):
             inputs = self.encoder_.matrix(raw.X)[raw.weights > 0]
             raw = raw.clustered(self.encoder_.unexpanded(inputs), self.seed_)
         index = index_of(raw.X) if index_of(raw.X) is not None else index_of(given.Y)
@@ -168,7 +168,7 @@ class Explained(Model):
     ) -> Report:
         try:
             seen, seen_labels = _with_seen_states(data, labels)
-            fit = refit(seen, corrected=bool(np.any(self.alpha != 0)))
+            fit = refit(seen, corrected=is_penalised(self.alpha))
         except NoIntervalsError as error:
             fit = Refit.without_errors(coef, node.dispersion, node.auxiliary)
             reasons = [f"no intervals can hold, because {error}. The estimates are the model's."]

@@ -33,10 +33,11 @@ _ATTRIBUTES_WITH_ROWS = {
     "tree_",
 }
 _MODELS_WITHOUT_ROWS = Remedy(
-    "BayesNet, BinaryRelevance, ClassifierChain, CRF, Hierarchy, LabelPowerset, BernoulliMixture, "
-    'JointRidge and GaussianCRF, without features="rbf" or parts of your own that keep rows',
-    "--model bayes-net, independent, chain, crf, hierarchy, powerset, mixture, ridge and "
-    "gaussian-crf, without --features rbf",
+    "BayesNet, BinaryRelevance, ClassifierChain, CRF, Hierarchy, LabelTree, LabelPowerset, "
+    'BernoulliMixture, JointRidge and GaussianCRF, without features="rbf" or parts of your own '
+    "that keep rows",
+    "--model bayes-net, independent, chain, crf, hierarchy, label-tree, powerset, mixture, ridge "
+    "and gaussian-crf, without --features rbf",
 )
 
 

@@ -12,18 +12,9 @@ import pandas as pd
 from scipy import sparse
 
 from mtgraph.data.features.text import Vocabulary
-from mtgraph.data.parsing import (
-    Column,
-    ColumnType,
-    Number,
-)
+from mtgraph.data.parsing import Column, ColumnType, Number
 from mtgraph.data.parsing.text import MISSING
-from mtgraph.data.tables import (
-    as_array,
-    as_frame,
-    preview,
-    select_columns,
-)
+from mtgraph.data.tables import as_array, as_frame, preview, select_columns
 from mtgraph.rows import Array, Matrix, beside
 
 MAX_DENSE_LEVELS = 500

@@ -26,7 +26,7 @@ from mtgraph.data.parsing import (
     infer_type,
     is_id,
 )
-from mtgraph.data.parsing.ids import FIRST_SERIAL, is_key, names_rows
+from mtgraph.data.parsing.ids import FIRST_SERIAL, MIN_ROWS_FOR_IDS, is_key, names_rows
 from mtgraph.data.parsing.inferring import is_free_text
 from mtgraph.data.tables import (
     are_digits,
@@ -40,7 +40,6 @@ from mtgraph.errors import Option, OptionError, Remedy
 from mtgraph.rows import Array
 
 MAX_DIGIT_LEVELS = 20
-MIN_ROWS_FOR_IDS = 10
 _DATES = ("date", "datetime", "datetime64")
 _NUMERIC = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float")
 
@@ -148,8 +147,7 @@ def _text_type(tally: Tally, name: Hashable) -> ColumnType:
                 "Convert it with pandas.to_numeric, or give it the dtype 'category'."
             )
         return Category()
-    n_filled = len(column) - column.filled.null_count
-    is_near_unique = n_levels >= 10 and n_levels > (0.5 if n_levels > 50 else 0.9) * n_filled
+    is_near_unique = n_levels >= MIN_ROWS_FOR_IDS and not column.has_repeats
     return FreeText() if found == Category() and is_near_unique else found
 
 

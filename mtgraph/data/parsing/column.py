@@ -101,6 +101,12 @@ class Column:
         """The different values of `filled`."""
         return self.filled.unique().drop_null()
 
+    @property
+    def has_repeats(self) -> bool:
+        """Whether values recur as levels do. Among a few dozen, one repeat in ten is enough."""
+        n_levels, n_filled = len(self.distinct), len(self) - self.filled.null_count
+        return n_levels <= (0.5 if n_levels > 50 else 0.9) * n_filled
+
     @cached_property
     def words(self) -> frozenset[str]:
         """`distinct` without regard to case; empty if there are over `MAX_LEVELS`."""

@@ -25,9 +25,9 @@ _MEASURE_WORD = re.compile(
     r"[txyz]|[a-z][1-9]\d*|time|timestamp|date|day|doy|week|month|year|hour|age|depth|height|"
     r"length|width|size|area|distance|elevation|weight|mass|price|amount|count|score|value|temp\w*"
 )
-_SAVED_INDEX = "Unnamed: 0"  # as pandas reads back the row labels that it wrote
+SAVED_INDEX = "Unnamed: 0"  # as pandas reads back the row labels that it wrote
 _TITLES = {"title", "text", "description", "query", "word"}
-_FEWEST_ROWS = 10  # among fewer, any column may well have no repeats
+MIN_ROWS_FOR_IDS = 10  # among fewer, any column may well have no repeats
 FIRST_SERIAL, _LAST_YEAR = 1000, 2200
 _TIMES = (1.9e7, 2.1e7), (1e9, 2.2e9), (1e12, 2.2e12)  # as 20240301, or Unix's in s or ms
 
@@ -37,8 +37,8 @@ def is_id(column: Column, *, is_first: bool = False) -> bool:
 
     See `refuse_possible_id` for those that do.
     """
-    words, is_long = _words(column.name), len(column) >= _FEWEST_ROWS
-    if words == ["id"] or column.name == _SAVED_INDEX:
+    words, is_long = _words(column.name), len(column) >= MIN_ROWS_FOR_IDS
+    if words == ["id"] or column.name == SAVED_INDEX:
         return True
     if names_rows(column.name, is_first=is_first or is_long):
         is_nominal = words[-1] in _ID_WORDS or words[-1] in _ROW_NOUNS - {"name"}
@@ -80,7 +80,7 @@ def refuse_possible_id(column: Column) -> None:
 def names_rows(name: Hashable, *, is_first: bool = False) -> bool:
     """Whether a name suggests an id. More names do so at the left edge of a table."""
     words = _words(name)
-    if name == _SAVED_INDEX:
+    if name == SAVED_INDEX:
         return True
     if not words:
         return False
@@ -121,7 +121,7 @@ def _repeats_early(column: Column) -> bool:
 def _distinct_integers(column: Column) -> np.ndarray | None:
     """The values, if they are enough whole numbers without repeats, and not named as a measure."""
     is_flat = column.is_text or pa.types.is_integer(column.cells.type)
-    if not is_flat or len(column) < _FEWEST_ROWS or not column.numerals:
+    if not is_flat or len(column) < MIN_ROWS_FOR_IDS or not column.numerals:
         return None
     values = column.numerals.values
     if values.dtype.kind == "f" or any(map(_MEASURE_WORD.fullmatch, _words(column.name))):

@@ -78,8 +78,7 @@ def infer_type(column: Column, *, is_target: bool = False) -> ColumnType:
 
 def is_free_text(column: Column) -> bool:
     """Whether most cells occur once and have several words, or many differ and are sentences."""
-    levels, n_filled = column.distinct, len(column) - column.filled.null_count
-    has_repeats = len(levels) <= (0.5 if len(levels) > 50 else 0.9) * n_filled
+    levels, has_repeats = column.distinct, column.has_repeats
     if len(levels) < 3 or (has_repeats and len(levels) <= MAX_LEVELS):
         return False
     starts = pc.utf8_slice_codeunits(levels[:: len(levels) // SAMPLE_SIZE + 1], 0, 200)

@@ -9,18 +9,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from mtgraph.data.parsing import ColumnType, LabelLists
-from mtgraph.data.tables import (
-    as_array,
-    distinct_names,
-    preview,
-)
+from mtgraph.data.tables import as_array, distinct_names, preview
 from mtgraph.data.targets.states import missing_on_error
 from mtgraph.data.targets.taxonomy import Taxonomy
 from mtgraph.families import RANK, Binary, Categorical, Gaussian, support_of
 from mtgraph.families.supports import MAX_COUNT, Support
-from mtgraph.rows import Array, Matrix, Rows
+from mtgraph.rows import Array, Matrix, Rows, dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,8 +117,13 @@ class TargetSpace:
 
     @cached_property
     def is_binary(self) -> bool:
-        """Whether every target has two states. See also `require_on`."""
+        """Whether every target has two states."""
         return bool((self.n_states == 2).all())
+
+    @property
+    def is_multilabel(self) -> bool:
+        """Whether every target has two states, of which one is "on"."""
+        return self.is_binary and not self.without_on
 
     @cached_property
     def is_ranking(self) -> bool:
@@ -207,6 +209,11 @@ class TargetSpace:
         if not fits.all():
             culprits = preview(self.names[column] for column in np.flatnonzero(~fits))
             raise ValueError(f"{purpose} needs {need} targets, which {culprits} is not.")
+
+    def require_multilabel(self, purpose: str) -> None:
+        """Raise unless the space `is_multilabel`."""
+        self.require(self.n_states == 2, purpose, "binary")
+        self.require_on(purpose)
 
     def require_labels(self, purpose: str) -> None:
         """Raise unless every target is either on or off, as labels and counts are."""
@@ -298,6 +305,12 @@ class TargetSpace:
             return self.label(self.values(codes), index)
         columns = {j: self.column_values(j, codes[:, j]) for j in range(self.n_targets)}
         return pd.DataFrame(columns, index=index).set_axis(self.columns, axis=1)
+
+    def decode_labels(self, on: Matrix, index: pd.Index | None) -> Any:
+        """`decode` for a dense or sparse mask (n, m) of labels. It is sparse if Y was."""
+        if self.form == "sparse":
+            return sparse.csr_array(on, dtype=self.column_values(0, np.zeros(0)).dtype)
+        return self.decode(dense(on).astype(np.int8, copy=False), index)
 
     def label(self, values: Array, index: pd.Index | None, columns: pd.Index | None = None) -> Any:
         """A 2-D result as a frame if the targets have names, else as it is."""

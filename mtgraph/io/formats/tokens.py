@@ -9,15 +9,11 @@ from mtgraph.data.parsing.text import TEXT, cast, quoted
 from mtgraph.io.source import MAX_CELLS, MAX_ROWS, check_limit
 
 
-def check_text_size(text: str, separator: str) -> None:
+def split_lines(text: str, separator: str) -> pa.Array:
+    """The lines of `text`, once it is known that its cells are within the limits."""
     if len(text) > MAX_ROWS:
         check_limit(text.count("\n"), MAX_ROWS, "lines")
         check_limit(text.count(separator), MAX_CELLS, "cells")
-
-
-def split_lines(text: str, separator: str) -> pa.Array:
-    """The lines of `text`, once it is known that its cells are within the limits."""
-    check_text_size(text, separator)
     return pc.split_pattern(pa.array([text], TEXT), "\n").flatten()
 
 

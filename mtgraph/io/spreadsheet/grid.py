@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mtgraph.data.parsing.dates import is_date
-from mtgraph.data.parsing.ids import names_rows
+from mtgraph.data.parsing.ids import SAVED_INDEX, names_rows
 from mtgraph.data.parsing.numerals import is_number, is_quantity
 from mtgraph.data.parsing.text import MISSING, TEXT, flags, shortened
 from mtgraph.data.parsing.truth import truth_values
@@ -197,5 +197,5 @@ def _named(names: list[str], columns: list[pa.Array], line: int) -> dict[str, pa
             Option("header", False),
         )
     return {
-        "" if names[j] == "Unnamed: 0" and "" not in names else names[j]: columns[j] for j in kept
+        "" if names[j] == SAVED_INDEX and "" not in names else names[j]: columns[j] for j in kept
     }

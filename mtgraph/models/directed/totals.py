@@ -38,10 +38,8 @@ def total_shifts(factors: GLMFactors, data: TrainingData) -> Array:
     has_children = network.adjacency.sum(axis=1) > 0
     shape = len(data), -(-N_DRAWS // len(data))
     inputs = np.empty((network.input_starts[-1] if has_children.any() else 0, *shape))
-    shifts, stream = (
-        np.zeros(len(factors.coefficients.intercept)),
-        RandomStream((data.seed,), False),
-    )
+    shifts = np.zeros(len(factors.coefficients.intercept))
+    stream = RandomStream((data.seed,), shared=False)
     for target in network.order.tolist():
         seen = network.seen_by(target)
         given = factors.conditional(
@@ -58,11 +56,14 @@ def total_shifts(factors: GLMFactors, data: TrainingData) -> Array:
 
 
 def _completed(factors: GLMFactors, data: TrainingData) -> Array:
-    """Y, with draws in its gaps if there are edges: a gap may depend on a linked target."""
+    """Y, with draws for its missing cells if there are edges.
+
+    Whether a cell is missing may depend on a linked target, which would bias the observed total.
+    """
     rows = np.flatnonzero(np.isnan(data.Y).any(axis=1))
     if not (rows.size and len(factors.network.edges)):
         return data.Y
-    gaps, Y = data[rows], data.Y.copy()
-    kind = directed_kind(factors, Lazy(factors.from_features, gaps.X, gaps.offset))
-    Y[rows] = draw_missing(Distribution(kind), gaps.Y, 1, data.seed + 1)
+    incomplete, Y = data[rows], data.Y.copy()
+    kind = directed_kind(factors, Lazy(factors.from_features, incomplete.X, incomplete.offset))
+    Y[rows] = draw_missing(Distribution(kind), incomplete.Y, 1, data.seed + 1)
     return Y

@@ -30,10 +30,7 @@ class LabelSets(Promise):
     """A promise whose answers are label sets."""
 
     def check(self, space: TargetSpace) -> None:
-        space.require(
-            space.n_states == 2, f"Only binary classification is supported. {self}", "binary"
-        )
-        space.require_on(str(self))
+        space.require_multilabel(str(self))
 
     def scores(self, forecast: Forecast, Y: Array) -> Array:
         return forecast.map(self._untied, work=self._work(forecast))

@@ -121,9 +121,7 @@ class Guaranteed(SingleWrapper):
         promise = self._promise(space) if self.promises_for(loss) else None
         if isinstance(promise, LabelSets):
             on = promise.predict(Forecast(self.model_, X, offset), self.threshold_)
-            if space.form == "sparse":
-                return on.astype(np.int64)
-            return self._in_form_of_y(space.decode(on.toarray().astype(np.int8), index_of(X)))
+            return self._in_form_of_y(space.decode_labels(on, index_of(X)))
         if isinstance(promise, Risk):
             decisions, _, sureness = promise.decide(Forecast(self.model_, X, offset))
             return _without(decisions, ~(sureness > self.threshold_))
@@ -142,10 +140,9 @@ class Guaranteed(SingleWrapper):
 
     def promises_for(self, loss: Any) -> bool:
         """Whether the promise still applies when `loss` is asked for: None, or that of `risk`."""
-        space = self.space_
-        return loss is None or repr(losses.for_space(loss, space)) == repr(
-            self._promise(space).loss
-        )
+        if loss is None:
+            return True
+        return repr(losses.for_space(loss, self.space_)) == repr(self._promise(self.space_).loss)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """As in scikit-learn. Under `risk` it is the model's score, on all the rows."""

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from mtgraph import losses
-from mtgraph._util.parameters import check_not_negative
+from mtgraph._util.parameters import check_not_negative, is_penalised
 from mtgraph._util.partitions import Partitions
 from mtgraph._util.progress import progress
 from mtgraph.data.features import FeatureEncoder, shifted
@@ -112,7 +112,7 @@ class Hierarchy(DirectedModel):
         network = Network.of(by_gate.space, by_gate.Y)
         blocks = all_rows.map(self.gates_.regressions) if all_rows else None
         is_smoothed = data.offset is None and (
-            self.estimator is not None or np.any(self.alpha != 0)
+            self.estimator is not None or is_penalised(self.alpha)
         )
         to_fit = self.gates_.varying(by_gate, mask) if is_smoothed and not all_rows else mask
         self._fit_factors(by_gate, network, to_fit, self.gates_.penalty_groups(by_gate), blocks)
@@ -144,10 +144,7 @@ class Hierarchy(DirectedModel):
         def decide(rows: slice) -> sparse.csr_array:
             return likely_labels(space.taxonomy, gates, computed(features[rows]))
 
-        on = map_blocks(decide, len(features), 256, self.n_jobs)
-        if space.form == "sparse":
-            return on.astype(space.column_values(0, np.zeros(0)).dtype)
-        return space.decode(on.toarray(), index_of(X))
+        return space.decode_labels(map_blocks(decide, len(features), 256, self.n_jobs), index_of(X))
 
     def _can_descend(self, loss: Any) -> bool:
         hierarchy, factors = self.space_.taxonomy, self.factors_

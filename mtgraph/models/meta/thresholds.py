@@ -9,7 +9,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from mtgraph._util.progress import progress
 from mtgraph.data.training import N_FOLDS, RawData
@@ -79,9 +78,7 @@ class TunedThresholds(SingleWrapper):
             return marginals.with_values(best.values, best)
 
         on = Query(decide).run(p.kind, keep=lambda H: H.values, index=p.index, n_jobs=p.n_jobs)
-        if p.space.form == "sparse":
-            return sparse.csr_array(on, dtype=np.int64)
-        return self._in_form_of_y(p.space.decode(on, p.index))
+        return self._in_form_of_y(p.space.decode_labels(on, p.index))
 
     def _fit_members(self, raw: RawData) -> None:
         if self.metric not in METRICS:
