@@ -3,6 +3,7 @@
 Set `MAX_RESULT_BYTES` to change the size past which a result is refused.
 """
 
+import itertools
 import math
 import os
 import threading
@@ -170,9 +171,14 @@ def map_threads(
     function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
 ) -> list[Result]:
     """``[function(item) for item in items]`` on threads. A nested call stays on its thread."""
+
+    def step(item: Item) -> Result:
+        stop_if_cancelled()
+        return function(item)
+
     n_threads = min(count_threads(n_jobs), len(items))
     if n_threads <= 1 or threading.current_thread().name.startswith(__name__):
-        return [function(item) for item in items]
+        return [step(item) for item in items]
     # A pool for each call leaves nothing for a fork to break.
     cancelled = threading.Event()
     pool = ThreadPoolExecutor(
@@ -180,7 +186,7 @@ def map_threads(
     )
     with _single_threaded_blas():
         try:
-            return [_result(future) for future in [pool.submit(function, item) for item in items]]
+            return [_result(future) for future in [pool.submit(step, item) for item in items]]
         finally:
             cancelled.set()
             pool.shutdown(cancel_futures=True)
@@ -195,10 +201,17 @@ def _result(future: Future[Result]) -> Result:
 
 def stop_if_cancelled() -> None:
     """Call this between the steps of long work: Ctrl-C itself reaches only the main thread."""
+    next(_steps)
     if hasattr(_worker, "cancelled") and _worker.cancelled.is_set():
         raise CancelledError
 
 
+def steps_taken() -> int:
+    """A count that rises with each step of long work, in any thread."""
+    return next(_steps) - next(_readings)
+
+
+_steps, _readings = itertools.count(), itertools.count()
 _worker = threading.local()
 _cores = cache(joblib.cpu_count)
 _thread_pools = cache(ThreadpoolController)

@@ -1,17 +1,53 @@
-"""Progress bars, on standard error."""
+"""Progress bars, on standard error. With `verbose` None, they show on a terminal after a delay."""
 
-from collections.abc import Iterable
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from mtgraph.rows import steps_taken
+
 Item = TypeVar("Item")
+
+DELAY, REFRESH = 2.0, 0.25  # seconds
+
+_outermost = threading.Lock()
 
 
 def progress(
     items: Iterable[Item], description: str, verbose: Any, total: int | None = None
 ) -> Iterable[Item]:
-    """`items`, counted on a bar. With `verbose` None, it shows on a terminal after two seconds."""
+    """`items`, counted on a bar."""
     if verbose is None:
-        return tqdm(items, description, total, leave=False, disable=None, delay=2)
+        return tqdm(items, description, total, leave=False, disable=None, delay=DELAY)
     return tqdm(items, description, total, disable=not verbose)
+
+
+@contextmanager
+def working(description: str, verbose: Any = None) -> Iterator[None]:
+    """Show the time and the steps of work whose length is unknown, if no other work does."""
+    if not _outermost.acquire(blocking=False):
+        yield
+        return
+    done = threading.Event()
+    display = None
+    try:
+        if verbose or (verbose is None and sys.stderr is not None and sys.stderr.isatty()):
+            display = threading.Thread(target=_show, args=(description, done), daemon=True)
+            display.start()
+        yield
+    finally:
+        _outermost.release()
+        if display is not None:
+            done.set()
+            display.join()
+
+
+def _show(description: str, done: threading.Event) -> None:
+    first, layout = steps_taken(), "{desc}: {n:,} steps [{elapsed}]"
+    with tqdm(desc=description, bar_format=layout, leave=False, delay=DELAY, miniters=0) as bar:
+        while not done.wait(REFRESH):
+            bar.update(steps_taken() - first - bar.n)

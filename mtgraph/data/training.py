@@ -148,6 +148,20 @@ class TrainingData:
         """With each weight times its factor, and without the rows whose factor is 0."""
         return replace(self, weights=self.weights * factors)[factors > 0]
 
+    def sample(self, size: int) -> Self:
+        """At most `size` rows that stand for all, with the labels in the same proportions.
+
+        The distinct rows are drawn at even steps of their running weight, in the order of their
+        ranks. So a weight equals a repeat, and the order of the rows does not matter.
+        """
+        if len(self) <= size:
+            return self
+        if len(merged := self.merged()) <= size:
+            return merged
+        passed = np.cumsum(merged.weights) * (size / merged.weights.sum())
+        draws = np.diff(np.floor(passed + np.random.default_rng(self.seed).random()), prepend=0)
+        return replace(merged, weights=draws * self.unit_weight)[draws > 0]
+
     def with_drawn_labels(self) -> Self:
         """Each row as `SOFT_DRAWS` lighter rows, with soft labels drawn independently as 0 or 1.
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mtgraph.glm.newton import least_subgradient
-from mtgraph.rows import Array
+from mtgraph.rows import Array, stop_if_cancelled
 
 MEMORY = 12
 SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
@@ -53,6 +53,7 @@ def minimise(
     x, history = start, deque[_Update](maxlen=MEMORY)
     value, gradient = evaluate(x)
     for _ in steps:
+        stop_if_cancelled()
         slope = least_subgradient(x, gradient, lasso) if has_lasso else gradient
         direction = -_inverse_hessian_times(slope, history, precondition)
         if has_lasso:

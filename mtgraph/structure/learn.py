@@ -18,12 +18,16 @@ from mtgraph.data.targets import TargetSpace
 from mtgraph.data.training import FEW_FOLDS, TrainingData
 from mtgraph.graphs import edge_columns
 from mtgraph.rows import Array
+from mtgraph.structure.pairs import WEAK_STRENGTH, PairStatistics
 from mtgraph.structure.residuals import FoldRegressions
-from mtgraph.structure.search import Cliques, Constraints, EdgeSearch, moments
+from mtgraph.structure.search import Cliques, Constraints, EdgeSearch
 
+MAX_COLUMNS = 30_000  # of residuals: every pair of them is screened
+MAX_CELLS = 2**25  # of residuals: beyond them, the graph is learned on a sample of the rows
+MAX_SCREENED_PARENTS = 8
 MANY_ROWS = 10_000  # from here on, one fold judges a graph well enough
 FAMILY_WISE_ERROR = 0.01  # the chance that independent targets pass the strictest threshold
-LOOSER_STRENGTHS = (2.5, 1.5)  # z-scores: the thresholds that are tried next
+LOOSER_STRENGTHS = (WEAK_STRENGTH, 1.5)  # z-scores: the thresholds that are tried next
 LEAST_GAIN = 1.5  # in standard errors: what a larger graph must gain on held-out rows
 # The most entries in all clique tables, by default. An undirected fit visits them at every step.
 DIRECTED_TABLE_SIZE, UNDIRECTED_TABLE_SIZE = 2**17, 2**14
@@ -67,7 +71,12 @@ def learn_edges(
     constraints = _constraints(space, required_edges, forbidden_edges, directed=directed)
     if space.n_targets == 1:
         return constraints.required
-    learner = _Learner(data, constraints, max_treewidth, n_jobs)
+    if (n_columns := len(space.marginal_columns[0])) > MAX_COLUMNS:
+        raise ValueError(
+            f"A graph is learned among at most {MAX_COLUMNS:,} targets and states, not "
+            f"{n_columns:,}. Give a graph, or use mt.BinaryRelevance or mt.LabelTree."
+        )
+    learner = _Learner(data.sample(MAX_CELLS // n_columns), constraints, max_treewidth, n_jobs)
     edges = learner.tree() if graph == "tree" else learner.best()
     return edges if directed else np.unique(np.sort(edges, axis=1), axis=0)
 
@@ -83,12 +92,11 @@ class _Learner:
         n_jobs: int | None,
     ) -> None:
         self.space, self.weights, self.held_out = data.space, data.counts, data.held_out(FEW_FOLDS)
-        self.constraints = constraints
+        self.constraints, self.n_jobs = constraints, n_jobs
+        self.n_pairs = self.space.n_targets * (self.space.n_targets - 1) / 2
         self.regressions = FoldRegressions(data, self.held_out, n_jobs)
-        residuals = self.regressions.residuals()
-        self.moments = [moments(residuals, self.weights * held) for held in self.held_out]
-        self.total = np.sum(self.moments, axis=0)
-        self.all_rows = EdgeSearch(self.total, self.space, self.constraints)
+        self.residuals = self.regressions.residuals()
+        self.all_rows = self._search(self.weights)
         self.sizes, self.limit = _clique_limit(
             self.space, max_treewidth, directed=constraints.directed
         )
@@ -101,15 +109,22 @@ class _Learner:
 
     def best(self) -> Array:
         """Widen the graph while that pays, with the surest edges and then with weaker ones."""
-        n_pairs = self.space.n_targets * (self.space.n_targets - 1) / 2
-        strictest = float(-ndtri(FAMILY_WISE_ERROR / 2 / n_pairs))
-        widest = max(min(int(self.limit) - 1, self.space.n_targets - 1), 1)
+        m, is_screened = self.space.n_targets, self.all_rows.statistics.is_screened
+        strictest = float(-ndtri(FAMILY_WISE_ERROR / 2 / self.n_pairs))
+        strengths, widest = [strictest, *LOOSER_STRENGTHS], max(min(int(self.limit), m) - 1, 1)
+        if is_screened:  # the looser thresholds would give every target a parent by chance
+            strengths.insert(1, float(-ndtri(FAMILY_WISE_ERROR / 2 / m)))
+            widest = min(widest, MAX_SCREENED_PARENTS)
         widths = sorted({min(2**power, widest) for power in range(widest.bit_length() + 1)})
         best, best_fit, best_width = self._edges(self.all_rows, 0, np.inf), None, 0
-        for strength in (strictest, *LOOSER_STRENGTHS) if len(self.held_out) > 1 else ():
+        for strength in strengths if len(self.held_out) > 1 else ():
             for width in [width for width in widths if width >= best_width]:
                 edges = self._edges(self.all_rows, width, strength)
                 if np.array_equal(edges, best):
+                    # A fold has fewer rows, so it may find these edges only at this threshold.
+                    if is_screened and width == best_width:
+                        fit = self._held_out_fit(width, strength)
+                        best_fit = fit if self._is_gain(fit - best_fit) else best_fit
                     continue
                 best_fit = self._held_out_fit(0, np.inf) if best_fit is None else best_fit
                 fit = self._held_out_fit(width, strength)
@@ -118,21 +133,25 @@ class _Learner:
                 # Many weak edges can pay together although one for each target does not.
                 elif width > best_width and (best_width or strength == strictest):
                     break
-            if not best_width and not self._has_many_weak_pairs(n_pairs):
+            if not best_width and not self._has_many_weak_pairs():
                 break
         return best
 
-    def _has_many_weak_pairs(self, n_pairs: float) -> bool:
+    def _has_many_weak_pairs(self) -> bool:
         """Whether more pairs look dependent than chance allows, even if none does clearly."""
-        count = (np.triu(self.all_rows.strengths, 1) > LOOSER_STRENGTHS[0]).sum()
-        return bool(
-            pdtrc(count - 1, n_pairs * 2 * ndtr(-LOOSER_STRENGTHS[0])) < FAMILY_WISE_ERROR / 10
-        )
+        by_chance = self.n_pairs * 2 * ndtr(-WEAK_STRENGTH)
+        return bool(pdtrc(self.all_rows.n_weak - 1, by_chance) < FAMILY_WISE_ERROR / 10)
+
+    def _search(self, weights: Array) -> EdgeSearch:
+        statistics = PairStatistics(self.residuals, weights, self.space)
+        return EdgeSearch(statistics, self.constraints, self.n_jobs)
 
     @cached_property
     def _by_fold(self) -> list[EdgeSearch]:
-        used = self.moments[: 1 if len(self.weights) >= MANY_ROWS else None]
-        return [EdgeSearch(self.total - of_fold, self.space, self.constraints) for of_fold in used]
+        # Thousands of edges are as well judged on one fold as a few edges are on many rows.
+        has_many_edges = self.all_rows.statistics.is_screened and self._has_many_weak_pairs()
+        used = self.held_out[: 1 if has_many_edges or len(self.weights) >= MANY_ROWS else None]
+        return [self._search(self.weights * (1 - held)) for held in used]
 
     @cached_property
     def _parents(self) -> Array:
@@ -185,9 +204,7 @@ def _constraints(
     forbidden = _as_graph(forbidden_edges, "forbidden_edges", directed=directed)
     if both := [edge for edge in required.edges if forbidden.has_edge(*edge)]:
         raise ValueError(f"The edge {preview(both)} is both required and forbidden.")
-    pairs = np.zeros((space.n_targets,) * 2, bool)
-    a, b = edge_columns(forbidden, space.names, directed=False).T
-    pairs[a, b] = pairs[b, a] = True
+    pairs = edge_columns(forbidden, space.names, directed=False)
     return Constraints(edge_columns(required, space.names, directed=directed), pairs, directed)
 
 

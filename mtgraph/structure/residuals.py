@@ -58,7 +58,6 @@ class FoldRegressions:
         space, weights = data.space, data.counts
         self.owners, codes = space.marginal_columns
         check_size((len(weights), 8 * len(self.owners)))
-        check_size((len(self.owners), 8 * len(self.owners)))
         self.X, self.Y, self.space, self.offset = data.X, dense(data.Y), space, data.offset
         self.weights, self.held_out, self.n_jobs, self.terms = weights, held_out, n_jobs, terms
         self.families = column_families(space)

@@ -62,3 +62,14 @@ def test_a_split_trains_on_what_it_does_not_hold_out():
         assert_array_equal(DATA.reweighted(1 - shares).X, DATA.X[shares == 0])
     assert len(DATA.splits()) == 5
     assert len(DATA[[0, 0]].splits()) == 0
+
+
+def test_a_sample_keeps_the_labels_in_proportion_and_treats_a_weight_as_repeats():
+    weights = np.r_[40, np.ones(59, int)]
+    weighted = replace(DATA, weights=1.0 * weights).sample(33)
+    repeated = DATA[rng.permutation(np.repeat(np.arange(60), weights))].sample(33)
+    assert_array_equal(weighted.X, repeated.X)
+    assert_array_equal(weighted.weights, repeated.weights)
+    assert weighted.weights.sum() == 33
+    assert_allclose(weighted.weights @ weighted.Y, weights @ DATA.Y / 3, atol=2)
+    assert DATA.sample(60) is DATA

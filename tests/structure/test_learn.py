@@ -147,3 +147,37 @@ def test_a_weak_factor_common_to_many_targets_gets_edges(seed):
         for graph in ("auto", nx.DiGraph())
     )
     assert np.mean(linked.log_prob(Y[400:]) - separate.log_prob(Y[400:])) > 0.5
+
+
+def chain_of_many(strength, n=300, m=1100):
+    """Real targets, each correlated with the last, and too many for every pair to be searched."""
+    rng = np.random.default_rng(0)
+    X, errors = rng.normal(size=(n, 2)), rng.normal(size=(n, m))
+    for j in range(1, m):
+        errors[:, j] += strength * errors[:, j - 1]
+    return X, X[:, :1] + errors
+
+
+def test_screening_keeps_the_true_edges_of_many_targets():
+    assert learn("auto", *chain_of_many(0.6), "gaussian") == {(j, j + 1) for j in range(1099)}
+
+
+def test_screening_finds_no_edges_among_many_independent_targets():
+    assert learn("auto", *chain_of_many(0), "gaussian") == set()
+
+
+def test_a_screened_tree_spans_clusters_and_obeys_its_constraints(monkeypatch):
+    monkeypatch.setattr("mtgraph.structure.pairs.MAX_UNSCREENED", 0)
+    monkeypatch.setattr("mtgraph.structure.pairs.BLOCK_PAIRS", 1000)
+    rng = np.random.default_rng(0)
+    Y = rng.normal(size=(300, 2)).repeat(40, axis=1) + rng.normal(size=(300, 80))
+    Y[:, 6], Y[:, 50] = Y[:, 5], np.digitize(Y[:, 50], [-1, 1])
+    Y[rng.random(Y.shape) < 0.1] = np.nan
+    options = {"required_edges": [(45, 70)], "forbidden_edges": [(5, 6)]}
+    family = dict.fromkeys(range(80), "gaussian") | {50: "categorical"}
+    found = learn("tree", np.zeros((300, 1)), Y, family, **options)
+    assert nx.is_tree(nx.Graph(list(found)))
+    assert len(found) == 79
+    assert sum(a < 40 <= b for a, b in found) == 1
+    assert (45, 70) in found
+    assert (5, 6) not in found

@@ -2,8 +2,9 @@ import numpy as np
 
 from mtgraph.data.targets import read_targets
 from mtgraph.data.training import TrainingData
+from mtgraph.structure.pairs import PairStatistics
 from mtgraph.structure.residuals import FoldRegressions
-from mtgraph.structure.search import Constraints, EdgeSearch, moments
+from mtgraph.structure.search import Constraints, EdgeSearch
 
 
 def regressions(X, Y):
@@ -25,7 +26,7 @@ def test_residuals_are_those_of_new_rows_even_when_the_fit_interpolates():
 def test_a_parent_is_judged_given_those_before_it():
     Y = np.random.default_rng(0).normal(size=(1000, 5)).cumsum(axis=1)  # all pairs correlate
     fits = regressions(np.zeros((1000, 1)), Y)
-    free = Constraints(np.empty((0, 2), int), np.zeros((5, 5), bool), directed=True)
-    search = EdgeSearch(moments(fits.residuals(), np.ones(1000)), fits.space, free)
+    free = Constraints(np.empty((0, 2), int), np.empty((0, 2), int), directed=True)
+    search = EdgeSearch(PairStatistics(fits.residuals(), np.ones(1000), fits.space), free)
     edges = sorted((proposal.parent, proposal.child) for proposal in search.proposals(3, 3.5))
     assert edges == [(0, 1), (1, 2), (2, 3), (3, 4)]

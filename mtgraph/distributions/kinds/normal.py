@@ -9,6 +9,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg.lapack import dpotrf
 from scipy.special import ndtr, ndtri
 
 from mtgraph.data.targets import TargetSpace
@@ -75,7 +77,7 @@ class Normal(BaseKind):
     def log_mass(self) -> Answer:
         log_density = np.zeros(len(self))
         for group in self._groups():
-            whitened = np.linalg.solve(group.root, self._residuals(group))
+            whitened = group.whitened(self._residuals(group))
             log_density[group.rows] = -0.5 * (whitened**2).sum(axis=1) - group.log_volume
         log_density -= self._sum_where_known(np.log(self._deviations) + _LOG_TWO_PI / 2)
         return Answer(log_density, exact=True)
@@ -166,21 +168,39 @@ class Normal(BaseKind):
     def _groups(self) -> Iterator["_Group"]:
         if self.known is not None and len(self):
             for rows, columns in group_patterns(~np.isnan(self.known)):
-                yield _Group(rows, columns, self.spread.correlation)
+                yield _Group(rows, columns, self.spread)
 
 
 class _Group:
     """The linear algebra for a batch of `Patterns` of evidence, in standard units."""
 
-    def __init__(self, rows: Array, columns: Array, correlation: Array) -> None:
-        self.rows, self.columns = rows, columns
-        self.correlations = correlation[columns]
-        self.among_known = np.take_along_axis(self.correlations, columns[:, None, :], axis=2)
+    def __init__(self, rows: Array, columns: Array, spread: "Spread") -> None:
+        self.rows, self.columns, self.spread = rows, columns, spread
+
+    @cached_property
+    def correlations(self) -> Array:
+        """(P, k, m): of the known targets with all."""
+        return self.spread.correlation[self.columns]
+
+    @cached_property
+    def among_known(self) -> Array:
+        """(P, k, k)"""
+        return self.spread.correlation[self.columns[:, :, None], self.columns[:, None, :]]
 
     @cached_property
     def root(self) -> Array:
-        """(P, k, k): the Cholesky factor of the known targets' correlations."""
+        """(P, k, k): the Cholesky factor of `among_known`. Complete rows share one."""
+        if self.columns.shape[1] == len(self.spread.deviations):
+            return self.spread.root[None]
         return np.linalg.cholesky(self.among_known)
+
+    def whitened(self, residuals: Array) -> Array:
+        """(P, k, r): ``root⁻¹ residuals``."""
+        if len(residuals) == 1:
+            return solve_triangular(self.root[0], residuals[0], lower=True, check_finite=False)[
+                None
+            ]
+        return np.linalg.solve(self.root, residuals)
 
     @property
     def log_volume(self) -> Array:
@@ -203,11 +223,16 @@ class Spread:
 
     @cached_property
     def correlation(self) -> Array:
-        correlation = self.covariance / self.deviations / self.deviations[:, None]
+        correlation = self.covariance / self.deviations
+        correlation /= self.deviations[:, None]
+        np.fill_diagonal(correlation, 1 - MIN_EIGENVALUE)
+        fails = dpotrf(correlation.T)[1]  # many times quicker than the least eigenvalue
         np.fill_diagonal(correlation, 1.0)
-        lift = max(MIN_EIGENVALUE - np.linalg.eigvalsh(correlation)[0], 0.0)
-        return (correlation + lift * np.eye(len(correlation))) / (1 + lift)
+        if fails:
+            correlation /= 1 + max(MIN_EIGENVALUE - np.linalg.eigvalsh(correlation)[0], 0.0)
+            np.fill_diagonal(correlation, 1.0)
+        return correlation
 
     @cached_property
     def root(self) -> Array:
-        return np.linalg.cholesky(self.correlation)
+        return cholesky(self.correlation.T, check_finite=False).T

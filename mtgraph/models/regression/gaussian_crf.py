@@ -12,6 +12,7 @@ import pandas as pd
 from mtgraph.data.training import TrainingData
 from mtgraph.distributions.kinds.normal import Spread
 from mtgraph.distributions.outcomes import group_patterns
+from mtgraph.fitting.covariance_selection import select_covariance
 from mtgraph.fitting.linear import LinearMap
 from mtgraph.graphs import from_edge_columns
 from mtgraph.models.parameters import GraphParameters, estimator_dataclass
@@ -21,8 +22,10 @@ from mtgraph.models.regression.ridge import fit_ridge, ridge_solver
 from mtgraph.rows import Array
 from mtgraph.structure.learn import learn_edges
 
-MAX_SWEEPS = 1000
+MAX_TARGETS = 12_000  # a covariance and a precision are kept for each pair
+MAX_TARGETS_WITH_GAPS = 2000  # each step of EM is cubic in them
 MAX_EM_STEPS = 30
+MAX_FACTORISATION_WORK = 2**25  # targets times the square of the width
 
 
 @estimator_dataclass
@@ -73,6 +76,12 @@ class GaussianCRF(GraphParameters, LinearRegressor):
 
     def _fit(self, data: TrainingData) -> None:
         require_observed(data)
+        has_gaps = np.isnan(data.Y).any()
+        if data.space.n_targets > (most := MAX_TARGETS_WITH_GAPS if has_gaps else MAX_TARGETS):
+            raise ValueError(
+                f"GaussianCRF takes at most {most:,} targets{' with gaps' * bool(has_gaps)}, not "
+                f"{data.space.n_targets:,}. Use mt.BayesNet(graph, family='gaussian')."
+            )
         edges = self._edges(data)
         self.graph_ = from_edge_columns(edges, data.space.names, directed=False)
         adjacent = np.eye(data.space.n_targets, dtype=bool)
@@ -80,21 +89,21 @@ class GaussianCRF(GraphParameters, LinearRegressor):
 
         linear, self.alpha_, held_out = fit_ridge(data, self.alpha, self.n_jobs)
         residuals = data.Y - held_out
-        self._set_covariance(Spread(residual_covariance(residuals, data, adjacent)), adjacent)
-        if len(edges) and np.isnan(data.Y).any():
+        self._set_covariance(*_split(residual_covariance(residuals, data, adjacent)), adjacent)
+        if len(edges) and has_gaps:
             linear = self._refine_by_em(data, linear, residuals, adjacent)
         self._set_coefficients(linear)
 
-    def _set_covariance(self, spread: Spread, adjacent: Array) -> None:
-        correlation = select_covariance(spread.correlation, adjacent)
-        units = np.outer(spread.deviations, spread.deviations)
-        self.covariance_ = correlation * units
-        self.precision_ = adjacent * np.linalg.inv(correlation) / units
+    def _set_covariance(self, deviations: Array, correlation: Array, adjacent: Array) -> None:
+        self.covariance_, self.precision_ = select_covariance(correlation, adjacent)
+        for units in deviations, deviations[:, None]:
+            self.covariance_ *= units
+            self.precision_ /= units
 
     def _edges(self, data: TrainingData) -> Array:
         width = self.max_treewidth
         if width is None and isinstance(self.graph, str):
-            width = data.space.n_targets
+            width = int((MAX_FACTORISATION_WORK / data.space.n_targets) ** 0.5)
         return learn_edges(
             self.graph,
             data,
@@ -122,13 +131,19 @@ class GaussianCRF(GraphParameters, LinearRegressor):
             linear, before = ridge_solver(filled, self.n_jobs).solve(self.alpha_), means
             means = linear(data.X)
             errors += before - means
-            spread = Spread((errors.T * data.weights @ errors + unexplained) / data.weights.sum())
-            units = np.outer(spread.deviations, spread.deviations)
-            shrunk = shrunk_correlation(spread.correlation, counts, adjacent)
-            self._set_covariance(Spread(shrunk * units), adjacent)
-            if np.mean(((means - before) / spread.deviations) ** 2) < 1e-6:
+            scatter = errors.T * data.weights @ errors + unexplained
+            deviations, correlation = _split(scatter / data.weights.sum())
+            shrunk = shrunk_correlation(correlation, counts, adjacent)
+            self._set_covariance(deviations, shrunk, adjacent)
+            if np.mean(((means - before) / deviations) ** 2) < 1e-6:
                 break
         return linear
+
+
+def _split(covariance: Array) -> tuple[Array, Array]:
+    """The standard deviations, and the correlations."""
+    spread = Spread(covariance)
+    return spread.deviations, spread.correlation
 
 
 def _fill(errors: Array, precision: Array, weights: Array) -> tuple[Array, Array]:
@@ -145,22 +160,3 @@ def _fill(errors: Array, precision: Array, weights: Array) -> tuple[Array, Array
         filled[missing] = -pull[missing] @ covariances
         np.add.at(unexplained, pairs, weights[rows].sum(axis=1)[:, None, None] * covariances)
     return filled, unexplained
-
-
-def select_covariance(correlation: Array, adjacent: Array) -> Array:
-    """The matrix that equals `correlation` where `adjacent`, and whose inverse is 0 elsewhere.
-
-    It is the maximum-likelihood fit (Dempster 1972), found by regressing each target on its
-    neighbours in turn.
-    """
-    fitted, neighbours = correlation.copy(), adjacent & ~np.eye(len(adjacent), dtype=bool)
-    for _ in range(MAX_SWEEPS):
-        before = fitted.copy()
-        for target in np.flatnonzero(~adjacent.all(axis=1)):
-            near = np.flatnonzero(neighbours[target])
-            slopes = np.linalg.solve(fitted[np.ix_(near, near)], correlation[near, target])
-            row = np.where(adjacent[target], correlation[target], slopes @ fitted[near])
-            fitted[target] = fitted[:, target] = row
-        if np.abs(fitted - before).max() < 1e-10:
-            break
-    return fitted

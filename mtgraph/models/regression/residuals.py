@@ -56,7 +56,9 @@ def residual_covariance(residuals: Array, data: TrainingData, used: Array | bool
         # error, so it is raised as far above 0 as it was below.
         lift = 2 * max(-np.linalg.eigvalsh(correlation)[0], 0)
         correlation = (correlation + lift * np.eye(len(scale))) / (1 + lift)
-    return data.error_inflation * correlation * scale * scale[:, None]
+    correlation *= data.error_inflation * scale
+    correlation *= scale[:, None]
+    return correlation
 
 
 def shrunk_correlation(
@@ -67,12 +69,12 @@ def shrunk_correlation(
     The share (Schäfer and Strimmer 2005) is measured on the pairs that the mask `used` marks, and
     is at `least` as given.
     """
-    diagonal = np.eye(len(counts), dtype=bool)
-    pairs = (counts > 0) & ~diagonal & used
+    pairs = np.triu((counts > 0) & used, 1)
     squares = correlation[pairs] ** 2
     noise = ((1 - squares) ** 2 / counts[pairs]).sum()
-    share = max(noise / max(noise, squares.sum(), 1e-300), least)
-    return np.where(diagonal, 1.0, correlation * (1 - share))
+    shrunk = correlation * (1 - max(noise / max(noise, squares.sum(), 1e-300), least))
+    np.fill_diagonal(shrunk, 1.0)
+    return shrunk
 
 
 def _likeliest_shrinkage(scaled: Array, data: TrainingData) -> float:
@@ -103,13 +105,15 @@ def _pairwise_correlation(residuals: Array, weights: Array) -> tuple[Array, Arra
     scaled = np.where(seen, residuals, 0) * np.sqrt(weights)[:, None]
     products = scaled.T @ scaled
     if seen.all():
-        counts = np.full(products.shape, weights.sum())
+        counts = np.broadcast_to(weights.sum(), products.shape)
         lengths = np.sqrt(products.diagonal())[:, None]
     else:
         counts, lengths = (seen.T * weights) @ seen, np.sqrt(scaled.T**2 @ seen)
         # On a row or two in common, any pair looks perfectly correlated.
         trust = counts / (counts + 3)
         products *= trust / max(trust.max(), 1e-300)
-    correlation = products / np.maximum(lengths * lengths.T, 1e-300)
-    np.fill_diagonal(correlation, 1.0)
-    return correlation, counts
+    lengths = np.maximum(lengths, 1e-150)
+    products /= lengths
+    products /= lengths.T
+    np.fill_diagonal(products, 1.0)
+    return products, counts

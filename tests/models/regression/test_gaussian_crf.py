@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mtgraph as mt
-from mtgraph.models.regression.gaussian_crf import select_covariance
+from mtgraph.fitting.covariance_selection import select_covariance
 
 
 def simulate(graph, n_rows=1500):
@@ -19,7 +19,7 @@ def test_covariance_selection_gives_the_published_example():
     # Hastie, Tibshirani and Friedman, The Elements of Statistical Learning, section 17.3.1.
     S = np.array([[10.0, 1, 5, 4], [1, 10, 2, 6], [5, 2, 10, 3], [4, 6, 3, 10]])
     adjacent = nx.to_numpy_array(nx.cycle_graph(4)) + np.eye(4) > 0
-    fitted = select_covariance(S, adjacent)
+    fitted = select_covariance(S, adjacent)[0]
     assert_allclose(fitted[adjacent], S[adjacent])
     assert_allclose(np.linalg.inv(fitted)[~adjacent], 0, atol=1e-10)
     assert_allclose([fitted[0, 2], fitted[1, 3]], [1.31, 0.87], atol=0.005)
@@ -49,3 +49,19 @@ def test_a_neighbour_corrects_a_mean_that_gaps_have_biased():
     )
     assert alone == pytest.approx(np.nanmean(Y[:, 1]))
     assert joined == pytest.approx(a.mean(), abs=0.05)
+
+
+@pytest.mark.parametrize("graph", [nx.star_graph(39), nx.barabasi_albert_graph(40, 3, seed=0)])
+def test_the_sparse_solver_agrees_with_the_sweeps(graph, monkeypatch):
+    rng = np.random.default_rng(0)
+    S = np.corrcoef(rng.normal(size=(40, 200)) + rng.normal(size=200))
+    graph.add_node(40)
+    S = np.pad(S, (0, 1)) + np.diag([0] * 40 + [1])
+    adjacent = nx.to_numpy_array(graph, range(41)) + np.eye(41) > 0
+    swept = select_covariance(S, adjacent)
+    monkeypatch.setattr("mtgraph.fitting.covariance_selection.MAX_SWEPT", 0)
+    covariance, precision = select_covariance(S, adjacent)
+    assert_allclose(covariance, swept[0], atol=2e-3)
+    assert_allclose(precision, swept[1], atol=5e-3)
+    assert_allclose(covariance @ precision, np.eye(41), atol=1e-10)
+    assert not precision[~adjacent].any()
