@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from mtgraph.data.features import shifted, sparing_center
-from mtgraph.kernels.ridge_path import RidgePath, Spectrum
+from mtgraph.kernels.ridge_path import RidgePath, Spectrum, weighted
 from mtgraph.rows import Array, Matrix, dense, linear_scores
 
 
@@ -32,21 +32,22 @@ class LinearPath(RidgePath):
     """
 
     def __init__(self, X: Matrix, Y: Array, weights: Array, leaving: Array) -> None:
-        total = weights.sum()
-        # Means are taken about the first row, so that a constant centres to exactly 0.
-        self.mean = Y[0] + weights @ (Y - Y[0]) / total
-        if sparse.issparse(X):  # its products are corrected by `shift`, the mean that is left
+        self.mean, Y = _centred(Y, weights)
+        self.shift = None  # the mean that is left in sparse X: its products are corrected by it
+        if sparse.issparse(X):
             self.X = shifted(X, origin := sparing_center(X, weights))
-            self.shift = self.X.T @ weights / total
+            self.shift = self.X.T @ weights / weights.sum()
             self.centre = origin + self.shift
         else:
-            self.X, self.shift = X - X[0], np.zeros(X.shape[1])
-            self.X -= (offset := weights @ self.X / total)
-            self.centre = X[0] + offset
+            self.centre, self.X = weights @ X / weights.sum(), X
+            if np.abs(self.centre).max(initial=0) > 1e-14 * np.abs(X[0]).max(initial=0):
+                self.centre, self.X = _centred(X, weights)  # standardised X needs no such copy
         self.is_tall = X.shape[0] > X.shape[1]
         values, self.vectors = self._decompose(weights)
-        axes = self.X @ self.vectors - self.shift @ self.vectors if self.is_tall else self.vectors
-        super().__init__(Spectrum(values, axes), Y - self.mean, weights, leaving, intercept=True)
+        axes = self.X @ self.vectors if self.is_tall else self.vectors
+        if self.is_tall and self.shift is not None:
+            axes -= self.shift @ self.vectors
+        super().__init__(Spectrum(values, axes), Y, weights, leaving, intercept=True)
 
     def solve(self, alpha: Array) -> LinearMap:
         """The fit to all rows."""
@@ -55,24 +56,34 @@ class LinearPath(RidgePath):
         else:
             dual = self.vectors @ (self.loadings / (self.values[:, None] + alpha))
             dual *= self.weights[:, None]
-            coef = self.X.T @ dual - np.outer(self.shift, dual.sum(axis=0))
+            coef = (dual.T @ self.X).T
+            if self.shift is not None:
+                coef -= np.outer(self.shift, dual.sum(axis=0))
         return LinearMap(coef, self.mean - self.centre @ coef)
 
     def _decompose(self, weights: Array) -> tuple[Array, Array]:
         """The positive eigenvalues (r,), and the axes if X is wide, else the map from X to them."""
-        root = np.sqrt(weights)[:, None]
-        scaled = self.X if (root == 1).all() else self.X * root
+        scaled = weighted(self.X, root := np.sqrt(weights))
         gram = dense(scaled.T @ scaled if self.is_tall else scaled @ scaled.T)
         noise = 1e-14 * gram.trace()
-        if self.is_tall:
-            gram -= weights.sum() * np.outer(self.shift, self.shift)
-        else:
-            along = root * (self.X @ self.shift - self.shift @ self.shift / 2)[:, None]
-            gram -= along * root.T + root * along.T
+        if (shift := self.shift) is not None and self.is_tall:
+            gram -= np.outer(weights.sum() * shift, shift)
+        elif shift is not None:
+            along = root * (self.X @ shift - shift @ shift / 2)
+            gram -= np.c_[along, root] @ np.c_[root, along].T
         values, vectors = np.linalg.eigh(gram)
-        values, vectors = values[values > noise], vectors[:, values > noise]
-        return values, vectors / (np.sqrt(values) if self.is_tall else root)
+        first = values.searchsorted(noise, side="right")
+        values, vectors = values[first:], vectors[:, first:]
+        return values, vectors / (np.sqrt(values) if self.is_tall else root[:, None])
 
     def _without_rounding(self, residuals: Array, slack: Array) -> tuple[Array, Array]:
-        is_free = slack > 1e-7
-        return residuals * is_free, slack * is_free
+        is_fitted = slack[:, 0] <= 1e-7
+        residuals[is_fitted] = slack[is_fitted] = 0
+        return residuals, slack
+
+
+def _centred(values: Array, weights: Array) -> tuple[Array, Array]:
+    """The columns' means, and the columns less those. A constant becomes exactly 0."""
+    centred = values - values[0]
+    centred -= (offset := weights @ centred / weights.sum())
+    return values[0] + offset, centred

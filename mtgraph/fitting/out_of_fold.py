@@ -27,9 +27,15 @@ def out_of_fold(
     def predict(fold: int, rows: Array) -> Array:
         training = data.reweighted(1 - held_out[fold])
         is_unseen = np.isnan(dense(training.Y)).all(axis=0)
-        return np.where(is_unseen, np.nan, fit_predict(training, data.X[rows]))
+        values = fit_predict(training, data.X[rows])
+        return np.where(is_unseen, np.nan, values) if is_unseen.any() else values
 
-    return combine_folds(predict, held_out, np.broadcast_to(np.nan, (*shape, *data.Y.shape)))
+    predictions = np.full((*shape, *data.Y.shape), np.nan)
+    if np.count_nonzero(held_out, axis=0).max() > 1:
+        return combine_folds(predict, held_out, predictions)
+    for fold, rows in enumerate(map(np.flatnonzero, held_out)):
+        predictions[..., rows, :] = predict(fold, rows)
+    return predictions
 
 
 def combine_folds(

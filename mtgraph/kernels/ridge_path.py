@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from mtgraph.rows import Array, Matrix, map_blocks
+from mtgraph.rows import Array, Matrix, Rows, map_blocks
 
-EXACT_PATH_WORK = 10**8  # multiplications for each penalty
+MIN_POOLED_ROWS = 100
+MAX_POOLED_LEVERAGE, MAX_ABOVE_MEAN = 0.25, 0.05
 
 
 class Spectrum(NamedTuple):
@@ -62,7 +63,7 @@ class RidgePath:
         (self.values, self.axes), self.Y, self.intercept = spectrum, Y, intercept
         self.weights = np.ones(len(Y)) if weights is None else weights
         self.leaving = self.weights if leaving is None else leaving
-        self.loadings = self.axes.T @ (Y if weights is None else weights[:, None] * Y)
+        self.loadings = self.axes.T @ weighted(Y, self.weights)
 
     def fitted(self, alpha: Array) -> Array:
         """(n, m): the predictions of the fit to all rows."""
@@ -75,37 +76,53 @@ class RidgePath:
     def left_out_residuals(self, alpha: Array) -> Array:
         """(n, m): each row's error in a fit without it; NaN if an intercept has no other row."""
         lost = self._lost(alpha)
-        residuals, slack = self._unpenalised
-        residuals = residuals + self.axes @ (lost * self.loadings)
-        slack = slack + self._leverages @ lost
-        return residuals / np.where(slack > 0, slack, np.nan)
+        residuals, slack = self.axes @ (lost * self.loadings), self._leverages @ lost
+        residuals += self._unpenalised[0]
+        slack += self._unpenalised[1]
+        slack[slack <= 0] = np.nan
+        return np.divide(residuals, slack, out=residuals)
 
     def errors(self, alphas: Array) -> Array:
         """(A, m): the leave-one-out sum of squared errors at each of `alphas` (A,).
 
-        In a large problem with far more rows than axes, all rows count as having the mean leverage
-        (generalised cross-validation: Golub, Heath and Wahba 1979), which takes no pass over them.
+        Where many rows have little leverage, those all count as having their mean leverage, as in
+        generalised cross-validation (Golub, Heath and Wahba 1979), so that a penalty takes no pass
+        over them. That mean is weighted by their squared residuals. Other rows' errors are exact.
         """
-        if self.Y.size * len(self.values) < EXACT_PATH_WORK or len(self.Y) < 5 * len(self.values):
-            return self._exact_errors(self._lost(alphas))
-        explained, lost = self.loadings**2, self._lost(alphas)
-        rest = np.maximum(self.weights @ self.Y**2 - explained.sum(axis=0), 0)
-        size = self.intercept + self.degrees_of_freedom(alphas)
-        leverage = size * self.leaving.mean() / self.weights.sum()
-        return (rest + lost.T**2 @ explained) / np.maximum(1 - leverage, 1e-6)[:, None] ** 2
+        lost, (residuals, slack) = self._lost(alphas), self._unpenalised
+        typical = self.weights @ slack / self.weights.sum()
+        is_pooled = slack[:, 0] > max(typical[0] - MAX_ABOVE_MEAN, 1 - MAX_POOLED_LEVERAGE)
+        pooled = self.weights * is_pooled
+        if (pooled / self.leaving).sum() < MIN_POOLED_ROWS:
+            return self._sums_of_squares(slice(None), lost)[0]
+        rows = np.flatnonzero(~is_pooled)
+        left_out, fitted = self._sums_of_squares(rows, lost) if len(rows) else (0, 0)
+        squares = residuals**2
+        rest = self.weights @ squares + lost.T**2 @ self.loadings**2 - fitted
+        squares += 1e-200  # a perfect fit weighs all rows alike
+        squares = weighted(squares, pooled)
+        mean_slack = (slack.T @ squares + lost.T @ (self._leverages.T @ squares)) / (
+            is_pooled @ squares
+        )
+        return left_out + np.maximum(rest, 0) / mean_slack**2
 
-    def _exact_errors(self, lost: Array) -> Array:
-        """`errors` as the squares of `left_out_residuals` would give them, in fewer passes."""
-        residuals, slack = self._unpenalised
-        slack = slack.T + lost.T @ self._leverages.T
-        weights = self.weights / np.where(slack > 0, slack, np.nan) ** 2
+    def _sums_of_squares(self, rows: Rows, lost: Array) -> Array:
+        """(2, A, m): of the errors of some rows when each is left out, and when none is."""
+        residuals, slack = (values[rows].T for values in self._unpenalised)
+        slack = slack + lost.T @ self._leverages[rows].T
+        weights = np.empty((len(slack), 2, slack.shape[1]))
+        weights[:, 1] = self.weights[rows]
+        weights[:, 0] = weights[:, 1] / np.where(slack > 0, slack, np.nan) ** 2
+        axes, residuals = self.axes[rows].T, residuals.copy()
 
-        def errors(penalties: slice) -> Array:
-            missed = self.axes @ (lost.T[penalties, :, None] * self.loadings)
+        def sums(penalties: slice) -> Array:
+            steps = lost.T[penalties, None] * self.loadings.T
+            shape = len(steps), *residuals.shape
+            missed = (steps.reshape(shape[0] * shape[1], len(axes)) @ axes).reshape(shape)
             missed += residuals
-            return (weights[penalties, None] @ np.square(missed, out=missed))[:, 0]
+            return weights[penalties] @ np.square(missed, out=missed).mT
 
-        return map_blocks(errors, len(slack), 4 * self.Y.size)
+        return map_blocks(sums, len(slack), self.loadings.size + residuals.size).swapaxes(0, 1)
 
     def _kept(self, alpha: Array) -> Array:
         return self.values[:, None] / (self.values[:, None] + alpha)
@@ -118,17 +135,24 @@ class RidgePath:
     @cached_property
     def _leverages(self) -> Array:
         """(n, r): what each axis adds to Hᵢᵢ, if it is kept whole."""
-        return self.axes**2 * self.leaving[:, None]
+        return weighted(self.axes**2, self.leaving)
 
     @cached_property
     def _unpenalised(self) -> tuple[Array, Array]:
         """The residuals (n, m) and the slack ``1 - Hᵢᵢ`` (n, 1) of least squares."""
-        leverage = self.intercept * self.leaving / self.weights.sum() + self._leverages.sum(axis=1)
-        return self._without_rounding(self.Y - self.axes @ self.loadings, 1 - leverage[:, None])
+        slack = 1 - self.intercept / self.weights.sum() * self.leaving
+        slack -= self._leverages @ np.ones(len(self.values))
+        fitted = self.axes @ self.loadings
+        return self._without_rounding(np.subtract(self.Y, fitted, out=fitted), slack[:, None])
 
     def _without_rounding(self, residuals: Array, slack: Array) -> tuple[Array, Array]:
         """A subclass that allows a penalty of 0 must clear the rows that are fitted exactly."""
         return residuals, slack
+
+
+def weighted(rows: Matrix, weights: Array) -> Matrix:
+    """Each of the `rows` times its weight. If all are 1, that is `rows` itself."""
+    return rows if (weights == 1).all() else rows * weights[:, None]
 
 
 def fit_leaving_folds_out(gram: Array, Y: Array, folds: Array) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from mtgraph.data.features.curves import N_KNOTS, Curve, fit_curves, with_curves
 from mtgraph.data.features.gaps import with_informative_gaps
 from mtgraph.data.features.inferring import fit_columns, with_vocabularies
 from mtgraph.data.features.kernel import fit_kernel_map
-from mtgraph.data.features.scaling import Scaling, fit_scaling
+from mtgraph.data.features.scaling import Scaling, fit_scaling, surely_finite
 from mtgraph.data.features.transformers import as_input, input_names
 from mtgraph.kernels.functions import KernelMap
 from mtgraph.rows import Array, Lazy, Matrix, computed, map_blocks
@@ -146,10 +146,10 @@ def fit_encoder(
 def finite_matrix(X: Any, columns: FeatureColumns, owner: str = "the model") -> Matrix:
     """`FeatureColumns.matrix` of `X`, refused if it holds an infinity."""
     matrix = columns.matrix(X, owner)
-    values = matrix.data if sparse.issparse(matrix) else matrix
-    with np.errstate(over="ignore", invalid="ignore"):
-        suspect = not np.isfinite(values.sum())
-    if suspect and np.isinf(values).any():
+    if (
+        not surely_finite(matrix)
+        and np.isinf(matrix.data if sparse.issparse(matrix) else matrix).any()
+    ):
         rows, features = (abs(matrix) == np.inf).nonzero()
         raise ValueError(
             f"Feature {columns.matrix_names[features[0]]!r} is infinite in row {rows[0]}. "

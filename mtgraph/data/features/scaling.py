@@ -1,5 +1,6 @@
 """Imputation and scaling, by weighted statistics that agree for sparse and dense input."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -28,10 +29,10 @@ class Scaling:
             raise ValueError("Scaling needs one fill, center and scale for each feature.")
 
     def impute(self, X: Matrix) -> Matrix:
-        """`X` with NaN filled; itself if it has none."""
-        missing = np.isnan(X.data if sparse.issparse(X) else X)
-        if not missing.any():
+        """`X` with NaN filled. It may be `X` itself."""
+        if surely_finite(X):
             return X
+        missing = np.isnan(X.data if sparse.issparse(X) else X)
         if not sparse.issparse(X):
             return np.where(missing, self.fill, X)
         return _with_values(X, np.where(missing, self.fill[X.indices], X.data))
@@ -60,6 +61,12 @@ class Scaling:
         else:
             raw = coef / self.scale[:, None]
         return raw, intercept - raw.T @ self.center
+
+
+def surely_finite(X: Matrix) -> bool:
+    """A quick test, which any NaN or infinity fails, and so may numbers past 10¹⁵⁰."""
+    values = (X.data if sparse.issparse(X) else X).ravel("K")
+    return math.isfinite(np.vdot(values, values))
 
 
 def fit_scaling(X: Matrix, weights: Array, *, standardize: bool) -> Scaling:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Tags
 
-from mtgraph.data.tables import as_numbers, as_table, preview, within_zero_one
+from mtgraph.data.tables import as_numbers, as_table, index_of, preview, within_zero_one
 from mtgraph.data.targets import Targets, TargetSpace, read_targets
 from mtgraph.data.training import TrainingData
 from mtgraph.distributions.kind import Kind
@@ -19,7 +19,7 @@ from mtgraph.inference import FactorGraph
 from mtgraph.models.base import Model
 from mtgraph.models.parameters import estimator_dataclass
 from mtgraph.models.regression.residuals import residual_covariance
-from mtgraph.rows import Array, Lazy, linear_scores
+from mtgraph.rows import Array, Lazy, check_size, computed, linear_scores
 
 
 @estimator_dataclass
@@ -40,6 +40,15 @@ class LinearRegressor(Model):
     family: Any = field(default="gaussian", init=False)
 
     _has_slopes = True
+
+    def predict(self, X: Any, loss: Any = None, offset: Any = None) -> Any:
+        """The decision of least expected `loss`, by default the means, in the form of Y."""
+        is_plain = self.features is None and loss is None and self.loss is None and offset is None
+        if not (is_plain and self.__sklearn_is_fitted__() and self.space_.is_real.all()):
+            return super().predict(X, loss, offset)
+        means = self._scores(self._features(X))  # one product, which needs no distribution
+        check_size((len(means), self.space_.n_targets))
+        return self._in_form_of_y(self.space_.label(computed(means), index_of(X)))
 
     def _fit_linear(self, data: TrainingData) -> tuple[LinearMap, Array]:
         """The fit on standardised features, and its out-of-sample predictions (n, m)."""

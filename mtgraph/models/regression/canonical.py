@@ -4,7 +4,7 @@ The prediction is ``T⁻¹ G T A x``: A is a ridge fit, T takes the targets to t
 coordinates, and the diagonal G keeps a share of each. The three models differ only in G.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
@@ -53,26 +53,40 @@ class Coordinates(NamedTuple):
             intercept - (intercept - self.mean) @ self.forward * dropped @ self.backward,
         )
 
+    def predictions(self, shares: Array, X: Matrix) -> Array:
+        """(K, n, m): those of `shrunk`, for each of K `shares`."""
+        fitted = self.linear(X)
+        return fitted - (fitted - self.mean) @ self.forward @ (
+            (1 - shares)[..., None] * self.backward
+        )
 
-def canonical_coordinates(data: TrainingData, linear: LinearMap) -> Coordinates:
-    """Solve ``YᵀŶ t = c² YᵀY t``. Collinear targets have fewer coordinates."""
+
+def canonical_coordinates(data: TrainingData, fits: list[LinearMap]) -> Iterator[Coordinates]:
+    """Solve ``YᵀŶ t = c² YᵀY t`` for each fit. Collinear targets have fewer coordinates."""
     weights, seen, scale = data.counts, ~np.isnan(data.Y), deviations(data)
-    fitted, counts = linear(data.X), weights @ seen
-    mean = observed_mean(fitted, weights)
-    # A missing value has no residual, so the observed residuals are scaled up to make up for it.
-    residuals = np.nan_to_num(data.Y - fitted) * np.sqrt(weights.sum() / np.maximum(counts, 1e-300))
-    fitted = (fitted - mean) * np.sqrt(weights)[:, None] / scale
-    Y = fitted + residuals * np.sqrt(weights)[:, None] / scale
-    variances, axes = principal_axes(Y)
-    varies = variances > 1e-11 * weights.sum()
-    axes, lengths = axes[:, varies], np.sqrt(variances[varies])
-    overlap = np.linalg.multi_dot([(axes / lengths).T, Y.T, fitted, axes / lengths])
-    squares, rotation = np.linalg.eigh(-(overlap + overlap.T) / 2)
-    forward, backward = axes / lengths @ rotation, (axes * lengths @ rotation).T
-    squares = np.clip(-squares, 1e-12, 1)
-    return Coordinates(
-        linear, mean, forward / scale[:, None], backward * scale, squares, float(counts.mean())
-    )
+    counts = weights @ seen
+
+    def whitened(Y: Array) -> tuple[Array, Array, Array, Array]:
+        """The mean, the maps to and from uncorrelated targets, and their products with X."""
+        centred = Y - (mean := observed_mean(Y, weights))
+        variances, axes = principal_axes(centred * np.sqrt(weights)[:, None] / scale)
+        varies = variances > 1e-11 * weights.sum()
+        axes, lengths = axes[:, varies], np.sqrt(variances[varies])
+        forward, backward = axes / lengths / scale[:, None], (axes * lengths).T * scale
+        return mean, forward, backward, (centred @ forward).T * weights @ data.X
+
+    def filled(fitted: Array) -> Array:
+        # A missing value has no residual, so the observed ones are scaled up to make up for it.
+        residuals = np.where(seen, data.Y - fitted, 0)
+        return fitted + residuals * np.sqrt(weights.sum() / np.maximum(counts, 1e-300))
+
+    shared = whitened(data.Y) if seen.all() else None
+    for linear in fits:
+        mean, forward, backward, products = shared or whitened(filled(linear(data.X)))
+        overlap = products @ (linear.coef @ forward)
+        squares, rotation = np.linalg.eigh(-(overlap + overlap.T) / 2)
+        maps = forward @ rotation, rotation.T @ backward
+        yield Coordinates(linear, mean, *maps, np.clip(-squares, 1e-12, 1), float(counts.mean()))
 
 
 class ShrunkFit(NamedTuple):
@@ -95,20 +109,18 @@ def fit_shrunk(data: TrainingData, alpha: Any, shares: Shares, n_jobs: int | Non
     alphas = np.outer(ALPHA_FACTORS if is_free else 1.0, solver.penalties(alpha, shared=True))
     sizes = [float(solver.degrees_of_freedom(penalty).mean()) for penalty in alphas]
 
-    def candidates(coordinates: Coordinates, n_slopes: float) -> list[Array]:
-        return shares(coordinates.squared_correlations, n_slopes, coordinates.n_rows)
+    def candidates(coordinates: Coordinates, n_slopes: float) -> Array:
+        return np.array(shares(coordinates.squared_correlations, n_slopes, coordinates.n_rows))
 
     def fit_predict(training: TrainingData, X: Matrix) -> Array:
-        solve, predictions = ridge_solver(training, n_jobs).solve, []
-        for penalty, size in zip(alphas, sizes, strict=True):
-            coordinates = canonical_coordinates(training, solve(penalty))
-            predictions.append([coordinates.shrunk(G)(X) for G in candidates(coordinates, size)])
-        return np.array(predictions)
+        fits = canonical_coordinates(training, [*map(ridge_solver(training, n_jobs).solve, alphas)])
+        sized = zip(fits, sizes, strict=True)
+        return np.array([fit.predictions(candidates(fit, size), X) for fit, size in sized])
 
     held_out = out_of_fold(fit_predict, data, (len(alphas), len(shares(np.ones(0), 0, 1))))
     errors = np.array([overall_error(predictions, data) for predictions in held_out])
     penalty, candidate = np.unravel_index(errors.argmin(), errors.shape)
-    best = canonical_coordinates(data, solver.solve(alphas[penalty]))
+    (best,) = canonical_coordinates(data, [solver.solve(alphas[penalty])])
     chosen = candidates(best, sizes[penalty])[candidate]
     return ShrunkFit(best, float(alphas[penalty, 0]), chosen, held_out[penalty, candidate])
 
@@ -221,5 +233,5 @@ class ReducedRank(CanonicalShrinkage):
             return [int(self.rank)]
         if self.rank != "auto":
             raise ValueError(f"rank must be 'auto' or a whole number >= 1, not {self.rank!r}.")
-        most = min(self.space_.n_targets, len(self.encoder_.names))
-        return sorted({round(rank) for rank in np.geomspace(1, most, MAX_RANKS_TRIED).tolist()})
+        most = min(self.space_.n_targets, len(self.encoder_.scale))
+        return sorted({round(most ** (k / (MAX_RANKS_TRIED - 1))) for k in range(MAX_RANKS_TRIED)})

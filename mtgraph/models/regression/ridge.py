@@ -4,7 +4,7 @@ Targets that are observed in the same rows share one factorisation, which also g
 leave-one-out errors. Data that is too large for that, or has groups, goes to the GLM solver.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from mtgraph.fitting.out_of_fold import out_of_fold
 from mtgraph.models.parameters import estimator_dataclass
 from mtgraph.models.regression.base import LinearRegressor
 from mtgraph.models.regression.residuals import observed_mean
-from mtgraph.rows import Array, Matrix, dense, map_threads
+from mtgraph.rows import Array, Matrix, Rows, dense, map_threads
 
 # With fewer rows, errors at the chosen penalty are too optimistic, so each fold chooses its own.
 NESTED_ROWS = 20
@@ -28,6 +28,9 @@ MAX_INFLUENCE = 30  # nats: a cap on what one target adds to the others' choice 
 MAX_FACTORISATION_WORK = 2 * 10**11
 MAX_FACTORISATION_SIZE = 2**27
 RELATIVE_ALPHAS = np.logspace(2, -10, 37)  # of the features' total sum of squares
+
+Part: TypeAlias = tuple[Rows, Rows]  # some rows, and the targets that are observed in just those
+ALL = slice(None)
 
 
 @estimator_dataclass
@@ -92,17 +95,17 @@ def fit_ridge(
 
 def ridge_solver(data: TrainingData, n_jobs: int | None = 1) -> "IterativeRidge":
     """The solver that suits the data. Leaving single rows out would not respect groups."""
-    parts = [
-        (rows, targets)
-        for batch in group_patterns(~np.isnan(data.Y).T)
-        for targets, rows in zip(*batch, strict=True)
-    ]
-    n_rows = np.array([len(rows) for rows, _ in parts], float)
-    rank = np.minimum(n_rows, data.X.shape[1])
+    parts: list[Part] = [(ALL, ALL)]
+    lengths = [len(data)]
+    if (is_gap := np.isnan(data.Y)).any():
+        batches = group_patterns(~is_gap.T)
+        found = [(rows, targets) for batch in batches for targets, rows in zip(*batch, strict=True)]
+        parts, lengths = [*found], [len(rows) for rows, _ in found]
+    shapes = [(n_rows, min(n_rows, data.X.shape[1])) for n_rows in lengths]
     if (
         data.groups is None
-        and (rank**2 * (n_rows + 4 * rank)).sum() <= MAX_FACTORISATION_WORK
-        and (n_rows * rank).sum() <= max(MAX_FACTORISATION_SIZE, data.X.size)
+        and sum(rank**2 * (n + 4 * rank) for n, rank in shapes) <= MAX_FACTORISATION_WORK
+        and sum(n * rank for n, rank in shapes) <= max(MAX_FACTORISATION_SIZE, data.X.size)
     ):
         return FactorisedRidge(data, n_jobs, parts)
     return IterativeRidge(data, n_jobs)
@@ -156,18 +159,17 @@ class IterativeRidge:
 
 
 class FactorisedRidge(IterativeRidge):
-    """One `LinearPath` for each of `parts`: some rows, and the targets observed in just those."""
+    """One `LinearPath` for each of `parts`."""
 
-    def __init__(
-        self, data: TrainingData, n_jobs: int | None, parts: list[tuple[Array, Array]]
-    ) -> None:
+    def __init__(self, data: TrainingData, n_jobs: int | None, parts: list[Part]) -> None:
         super().__init__(data, n_jobs)
         leaving = _leaving_weights(data)
 
-        def factorise(part: tuple[Array, Array]) -> tuple[Array, Array, LinearPath]:
+        def factorise(part: Part) -> tuple[Rows, Rows, LinearPath]:
             rows, targets = part
-            seen = data if len(rows) == len(data) else data[rows]
-            return *part, LinearPath(seen.X, seen.Y.take(targets, 1), seen.weights, leaving[rows])
+            weights = data.weights[rows]
+            X = data.X if len(weights) == len(data) else data.X[rows]
+            return *part, LinearPath(X, data.Y[_cells(rows, targets)], weights, leaving[rows])
 
         self.parts = map_threads(factorise, parts, n_jobs)
 
@@ -181,8 +183,7 @@ class FactorisedRidge(IterativeRidge):
     def held_out(self, alpha: Array) -> Array:
         predictions = self.data.Y.copy()
         for rows, targets, path in self.parts:
-            place = np.ix_(rows, targets) if len(targets) < len(alpha) else rows
-            predictions[place] -= path.left_out_residuals(alpha[targets])
+            predictions[_cells(rows, targets)] -= path.left_out_residuals(alpha[targets])
         return predictions
 
     def degrees_of_freedom(self, alpha: Array) -> Array:
@@ -196,7 +197,7 @@ class FactorisedRidge(IterativeRidge):
         alphas = RELATIVE_ALPHAS * (size or 1.0)
         log_likelihood = np.zeros((len(alphas), self.data.Y.shape[1]))
         for _, targets, path in self.parts:
-            errors = np.nan_to_num(path.errors(alphas)) + 1e-300
+            errors = np.fmax(path.errors(alphas), 1e-300)
             n_rows = (path.weights / path.leaving).sum()
             log_likelihood[:, targets] = -n_rows / 2 * np.log(errors / errors.min(axis=0))
             spare = np.maximum(n_rows - 1 - path.degrees_of_freedom(alphas), 1e-3)
@@ -211,9 +212,15 @@ class FactorisedRidge(IterativeRidge):
         return alphas[support.round(6).argmax(axis=0)]
 
 
+def _cells(rows: Rows, targets: Rows) -> tuple[Rows, Rows]:
+    return rows if isinstance(rows, slice) else rows[:, None], targets
+
+
 def _leaving_weights(data: TrainingData) -> Array:
     """(n,): the weight that leaves with each row: all its copies', or one of its replicates'."""
     copies = data.distinct_rows()
+    if copies.max() == len(data) - 1 and (data.weights == 1).all():
+        return data.weights
     weights = np.bincount(copies, data.weights)[copies]
     if not data.has_replicates():
         return weights

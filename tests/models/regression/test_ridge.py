@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -7,6 +8,7 @@ from sklearn.linear_model import LinearRegression, Ridge
 
 import mtgraph as mt
 from mtgraph.data.training import TrainingData
+from mtgraph.fitting.linear import LinearPath
 from mtgraph.kernels import ridge_path
 from mtgraph.models.regression import ridge
 from mtgraph.models.regression.residuals import residual_covariance
@@ -48,10 +50,28 @@ def test_variances_are_those_of_refits_without_each_row(shape, alpha):
 
 def test_noisier_targets_get_larger_penalties_with_either_criterion(monkeypatch):
     X, Y, _ = simulate(400, 40)
-    exact = mt.JointRidge().fit(X, Y).alpha_
-    assert exact[0] < exact[1] < exact[2]
-    monkeypatch.setattr(ridge_path, "EXACT_PATH_WORK", 0)
-    assert_allclose(np.log10(mt.JointRidge().fit(X, Y).alpha_), np.log10(exact), atol=0.34)
+    pooled = mt.JointRidge().fit(X, Y).alpha_
+    assert pooled[0] < pooled[1] < pooled[2]
+    monkeypatch.setattr(ridge_path, "MIN_POOLED_ROWS", np.inf)
+    assert_allclose(np.log10(mt.JointRidge().fit(X, Y).alpha_), np.log10(pooled), atol=0.34)
+
+
+def test_rows_of_high_leverage_keep_their_exact_errors():
+    X, Y, weights = simulate(300, 6)
+    X[:3] *= 30  # a fit passes near these rows, but misses them by far without them
+    path, alphas = LinearPath(X, Y, weights, weights), np.array([0.01, 10, 1e4])
+    exact = [weights @ path.left_out_residuals(alpha) ** 2 for alpha in alphas[:, None]]
+    assert_allclose(path.errors(alphas), exact, rtol=0.01)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, pd.DataFrame])
+def test_predictions_are_the_means_of_the_distribution(form):
+    X, Y, _ = simulate(30, 4)
+    X[0, 0] = np.nan
+    model = mt.JointRidge().fit(form(X), pd.DataFrame(Y, columns=list("abc")))
+    pd.testing.assert_frame_equal(
+        model.predict(form(X)), model.predict_distribution(form(X)).mean()
+    )
 
 
 def test_rbf_features_give_kernel_ridge():
