@@ -162,6 +162,7 @@ WIDE = random.normal(size=(N_ASKED + 150, 6))
 STEPS = (noisy(WIDE[:, :4], 0.2) > [0.5, -0.3, 0, 0.4]).astype(int)
 EVEN_SETS = np.column_stack([STEPS[:, :3], STEPS[:, :3].sum(axis=1) % 2])
 ODD_SETS = np.column_stack([STEPS[:, :3], 1 - EVEN_SETS[:, 3]])
+WORD_COUNTS = np.random.RandomState(1).poisson(0.1, (N, 65))
 # A target for each member of `AutoRegressor` to be best at.
 SHAPES = np.column_stack(
     [
@@ -371,6 +372,8 @@ JOINT_MODELS = {
     "auto_states": Fit(lambda: mt.AutoClassifier(effort=0.02), GAPPED_STATES_3),
     "auto_words": Fit(lambda: mt.AutoClassifier(effort=0.02), WORDS),
     "auto_dag": Fit(lambda: mt.AutoClassifier(DIAMOND, effort=0.02), IN_DIAMOND),
+    "auto_counts": Fit(lambda: mt.AutoClassifier(effort=0.02), WORD_COUNTS[:, :3] > 0, WORD_COUNTS),
+    "auto_many_tags": Fit(lambda: mt.AutoClassifier(effort=0.02), WORD_COUNTS > 0, WORD_COUNTS),
 }
 
 # Those that hold only mtgraph's own models open with any scikit-learn.

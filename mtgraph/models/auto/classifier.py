@@ -18,11 +18,14 @@ from mtgraph.distributions.kind import Kind
 from mtgraph.kernels.functions import Geometry
 from mtgraph.models.auto.combined import Combination, fit_combination
 from mtgraph.models.auto.kernel import fit_kernel, fit_neighbours
+from mtgraph.models.auto.large import fit_label_trees, suits_label_trees, within_budget
 from mtgraph.models.auto.members import fit_linear
 from mtgraph.models.auto.perceptron import fit_perceptrons
 from mtgraph.models.auto.task import Member, Scores, Squashing, Task
 from mtgraph.models.auto.trees import fit_boosting, fit_forest
+from mtgraph.models.auto.words import fit_words, word_geometry
 from mtgraph.models.base import Model
+from mtgraph.models.hierarchy.label_tree import LabelTree
 from mtgraph.models.parameters import InferenceParameters, estimator_dataclass
 from mtgraph.rows import Array, Lazy, Matrix
 from mtgraph.rules.hierarchy_targets import with_hierarchy
@@ -82,6 +85,11 @@ class AutoClassifier(InferenceParameters, Model):
         ``log_loss``.
         """
         check_is_fitted(self)
+        if self.label_tree_ is not None:
+            chosen = {"label trees": f"{self.label_tree_.n_trees} trees, and no other member"}
+            return pd.DataFrame(
+                {"chosen": chosen, "explained": np.nan, "weight": 1.0, "log_loss": np.nan}
+            )
         combination = self.combination_
         members = zip(self.member_names_, self.members_, self.explained_, strict=True)
         rows = {name: {"chosen": str(member), "explained": e} for name, member, e in members}
@@ -103,12 +111,20 @@ class AutoClassifier(InferenceParameters, Model):
 
     def _fit(self, data: TrainingData) -> None:
         check_positive(self.effort, "effort")
-        self.squashing_: Squashing = Squashing.of(data.X, data.weights)
+        if suits_label_trees(data):
+            self.label_tree_: LabelTree | None = fit_label_trees(
+                data, self.effort, self.n_jobs, self.verbose
+            )
+            return
+        terms = slice(0) if self.encoder_.kernel else self.encoder_.columns.terms
+        self.label_tree_ = None
+        self.squashing_: Squashing = Squashing.of(data.X, data.weights, terms)
         most_validation = int(VALIDATION_ROWS * min(self.effort, self.effort**0.33)) + 100
         task = Task.of(replace(data, X=self.squashing_(data.X)), most_validation)
         members, held_out = {}, {}
         explained: dict[str, float] = {}
-        plan = _plan(task, self.effort, self.n_jobs)
+        words = word_geometry(data, self.squashing_)
+        plan = within_budget(_plan(task, words, self.effort, self.n_jobs), task)
         for name, fit in progress(plan.items(), "Fitting members", self.verbose):
             # Boosting is slow, and seldom helps unless the forest beats the exponential kernel.
             if name != "boosting" or explained["forest"] > explained["exponential kernel"]:
@@ -120,13 +136,15 @@ class AutoClassifier(InferenceParameters, Model):
         self.combination_: Combination = fit_combination(task, held_out, self.n_jobs)
 
     def _distribution(self, X: Lazy, offset: Array | None) -> Kind:
+        if self.label_tree_ is not None:
+            return self.label_tree_.as_member.distribution(X, None)
         members = dict(zip(self.member_names_, self.members_, strict=True))
         score = partial(_parameters, self.squashing_, members, self.combination_)
         return self.combination_.deferred(Lazy(score, X))
 
 
 def _plan(
-    task: Task, effort: float, n_jobs: int | None
+    task: Task, words: Geometry | None, effort: float, n_jobs: int | None
 ) -> dict[str, Callable[[], tuple[Any, Scores]]]:
     """The members to fit, by a rule that sees only the size and sparsity of the data."""
     X, (n_rows, n_labels) = task.data.X, task.labels.shape
@@ -134,6 +152,8 @@ def _plan(
     if is_sparse := sparse.issparse(X):
         rarity = 1 + np.log((1 + n_rows) / (1 + (X != 0).sum(axis=0)))  # as in TF-IDF
     n_trees = int(np.clip(TREE_ROWS / n_rows, 30, 300) * effort) + 1
+    if weighted := words is not None and not words.unit_rows:  # X is TF-IDF already
+        even = rarity = words.column_weights
     directions = Geometry(column_weights=rarity, unit_rows=True, squared=True)
     gaussian = Geometry(column_weights=even, unit_rows=False, squared=True)
     exponential = Geometry(column_weights=even, unit_rows=is_sparse, squared=False)
@@ -146,7 +166,9 @@ def _plan(
     if task.coarse_folds[:, : task.n_validation].all(axis=1).any():  # the rest need a second fold
         return plan
     plan["neighbours"] = partial(fit_neighbours, task, directions)
-    if X.size * n_labels <= LINEAR_WORK * effort:
+    if words is not None:
+        plan["words"] = partial(fit_words, task, words, n_jobs)
+    if words is None or (not weighted and X.size * n_labels <= LINEAR_WORK * effort):
         plan["linear"] = partial(fit_linear, task, n_jobs)
     if n_labels <= MAX_BOOSTED_LABELS and n_rows * X.shape[1] <= MAX_BOOSTED_VALUES:
         plan["boosting"] = partial(fit_boosting, task, int(BOOSTED_TREES * effort) + 1, n_jobs)

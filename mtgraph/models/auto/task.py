@@ -161,14 +161,15 @@ class Squashing:
     is_sparse: bool
 
     @classmethod
-    def of(cls, X: Matrix, weights: Array) -> Self:
+    def of(cls, X: Matrix, weights: Array, terms: slice = slice(0)) -> Self:
+        """The columns `terms` are TF-IDF, and are not rescaled."""
         density = (X != 0).T @ weights / weights.sum()
         is_sparse = bool(density.mean() < MAX_SPARSE_DENSITY)
         X = sparse.csr_array(X) if is_sparse else dense(X)
         scaling = replace(
             fit_scaling(X, weights, standardize=True), center=sparing_center(X, weights)
         )
-        return cls(scaling, is_sparse)
+        return cls(scaling.except_in(terms), is_sparse)
 
     def __call__(self, X: Matrix) -> Matrix:
         if not self.is_sparse:

@@ -1,0 +1,54 @@
+"""What changes when the rows or the labels are too many for the usual members."""
+
+import math
+from typing import Any, TypeVar
+
+from scipy import sparse
+
+from mtgraph.data.targets.taxonomy import observed_cells
+from mtgraph.data.training import TrainingData
+from mtgraph.models.auto.task import Task
+from mtgraph.models.hierarchy.label_tree import LabelTree
+
+Fit = TypeVar("Fit")
+
+N_LABEL_TREES = 3  # at effort 1
+# Members hold a number for each row and label. Beyond so many labels, so many cells are too many.
+MAX_CELLS = {2000: 2**23, 256: 2**26, 64: 2**28}
+
+CHEAP_LANDMARKS = 6000
+MIN_LANDMARK_SHARE = 0.6  # of the rows, for a costly kernel to match members that see them all
+
+
+def suits_label_trees(data: TrainingData) -> bool:
+    """Whether the labels are so many that label trees alone should serve, and if they can."""
+    (n_rows, n_labels), space = data.Y.shape, data.space
+    is_large = any(n_labels > m and n_rows * n_labels > cells for m, cells in MAX_CELLS.items())
+    is_plain = space.is_binary and not space.hierarchy and not space.without_on
+    return is_large and is_plain and not observed_cells(data.Y)[1].nnz
+
+
+def fit_label_trees(
+    data: TrainingData, effort: float, n_jobs: int | None, verbose: Any
+) -> LabelTree:
+    """The trees for `data`, whose X is in raw units."""
+    trees = LabelTree(
+        math.ceil(N_LABEL_TREES * effort),
+        weighting=data.weighting,
+        n_jobs=n_jobs,
+        random_state=data.seed,
+        verbose=verbose,
+    )
+    return trees.fit(data.X, data.targets, data.weights, data.groups)
+
+
+def within_budget(plan: dict[str, Fit], task: Task) -> dict[str, Fit]:
+    """The `plan`, without the kernels that cost more than they add."""
+    if task.n_validation <= CHEAP_LANDMARKS:
+        return plan
+    kernels = [name for name in plan if name.endswith("kernel") or name == "neighbours"]
+    if task.n_validation >= MIN_LANDMARK_SHARE * len(task.data):
+        if not sparse.issparse(task.data.X):
+            return plan
+        kernels.remove("direction kernel")
+    return {name: fit for name, fit in plan.items() if name not in kernels}
