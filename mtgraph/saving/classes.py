@@ -122,5 +122,7 @@ MODULES = {
     "Vocabulary": "mtgraph.data.features.text",
     "Warp": "mtgraph.distributions.kinds.copula",
     "WeightedBinaryRelevance": "mtgraph.models.ranking.rankers",
+    "WordMember": "mtgraph.models.auto.words",
+    "WordTree": "mtgraph.models.auto.words",
     "ZeroInflated": "mtgraph.families.zero_inflated",
 }

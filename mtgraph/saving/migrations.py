@@ -139,6 +139,7 @@ FROM_FORMAT_1: list[Step] = [
 FROM_FORMAT_2: list[Step] = [
     records.add_fields("Layout", weights=None, groups=None),
     records.add_fields("AutoClassifier", label_tree_=None),
+    records.add_fields("LinearMember", unsquashes=False),
 ]
 
 MIGRATIONS = {1: FROM_FORMAT_1, 2: FROM_FORMAT_2}

@@ -1,11 +1,12 @@
 """The simplest member, sparse logistic regression, and the mean over folds that others use."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy import sparse
+from scipy.special import expit, log_expit
 
 from mtgraph import glm
 from mtgraph.models.auto.task import Scores, Task
@@ -13,17 +14,23 @@ from mtgraph.rows import Array, Matrix, Rows, map_threads
 
 L1_RATIO = 0.9
 MAX_STEPS = 30
+MIN_ROWS_EACH = 20  # for each feature, so that the training loss can choose between two fits
 
 
 @dataclass(frozen=True, eq=False)
 class LinearMember:
-    """An elastic-net logistic regression for each column of the marginals."""
+    """An elastic-net logistic regression for each column of the marginals.
+
+    With `unsquashes`, it is linear in the features as they were before `Squashing`.
+    """
 
     coefficients: glm.Coefficients
     penalty: float
+    unsquashes: bool
 
     def __call__(self, X: Matrix) -> Scores:
-        return Scores(expit(self.coefficients.scores(X)), np.empty((X.shape[0], 0)))
+        logits = self.coefficients.scores(_unsquashed(X) if self.unsquashes else X)
+        return Scores(expit(logits), np.empty((X.shape[0], 0)))
 
     def __str__(self) -> str:
         return f"elastic-net logistic regressions, penalty {self.penalty:.3g}"
@@ -31,20 +38,35 @@ class LinearMember:
 
 def fit_linear(task: Task, n_jobs: int | None) -> tuple[LinearMember, Scores]:
     """The member and its held-out scores."""
-    data, folds, every = task.data, task.coarse_folds, slice(None)
+    X, weights, folds = task.data.X, task.data.weights, task.coarse_folds
 
-    def problem(rows: Rows) -> glm.Problem:
-        return glm.Problem(data.X[rows], task.labels[rows], weights=data.weights[rows])
+    def fit(X: Matrix, rows: Rows, start: glm.Coefficients | None) -> glm.Coefficients:
+        problem = glm.Problem(X[rows], task.labels[rows], weights=weights[rows])
+        return glm.fit(problem, penalty, start, max_iter=MAX_STEPS, n_jobs=n_jobs)
 
-    def fit(rows: Rows, start: glm.Coefficients | None = None) -> LinearMember:
-        fitted = glm.fit(problem(rows), penalty, start, max_iter=MAX_STEPS, n_jobs=n_jobs)
-        return LinearMember(fitted, penalty.alpha)
+    def log_likelihood(X: Matrix, fitted: glm.Coefficients) -> float:
+        rows = slice(task.n_validation)
+        margins = (2 * task.labels[rows] - 1) * fitted.scores(X[rows])
+        return weights[rows] @ np.nansum(log_expit(margins), axis=1)
 
-    penalty = glm.choose_penalty(problem(every), folds, L1_RATIO, n_jobs=n_jobs)
-    member = fit(every)
-    return member, task.held_out_scores(
-        folds, lambda fold: fit(~folds[fold], member.coefficients), with_sets=False
-    )
+    whole = glm.Problem(X, task.labels, weights=weights)
+    penalty = glm.choose_penalty(whole, folds, L1_RATIO, n_jobs=n_jobs)
+    fitted, unsquashes = fit(X, slice(None), None), False
+    # Squashing tames outliers, but bends an effect that is truly linear.
+    if len(weights) >= MIN_ROWS_EACH * X.shape[1] > 0 and abs(X).max() > 1:
+        straight = fit(plain := _unsquashed(X), slice(None), fitted)
+        if log_likelihood(plain, straight) > log_likelihood(X, fitted):
+            X, fitted, unsquashes = plain, straight, True
+
+    def without(fold: int) -> LinearMember:
+        return replace(member, coefficients=fit(X, ~folds[fold], fitted))
+
+    member = LinearMember(fitted, penalty.alpha, unsquashes)
+    return member, task.held_out_scores(folds, without, with_sets=False)
+
+
+def _unsquashed(X: Matrix) -> Matrix:
+    return X.sinh() if sparse.issparse(X) else np.sinh(X)
 
 
 @dataclass(frozen=True, eq=False)
