@@ -1,24 +1,36 @@
 """Extremely randomised trees (Geurts, Ernst and Wehenkel 2006), for labels and numbers alike.
 
-scikit-learn grows the trees, on a summary of the targets. The leaves are filled afterwards, with
-the mean of anything that is known of the rows: the targets, or an indicator of each label set.
+The trees are grown on a summary of the targets. If that is still wide, each few trees see their own
+random projection of it (Joly, Geurts and Wehenkel 2014). The leaves are filled afterwards, with the
+mean of anything that is known of the rows: the targets, or an indicator of each label set.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.utils.extmath import randomized_svd
 
+from mtgraph.fitting.tree_kernels import (
+    COUNT,
+    FIRST_TARGET,
+    LANES,
+    MAX_TARGETS,
+    WEIGHT,
+    Features,
+    Growth,
+    Splits,
+    grow_tree,
+)
 from mtgraph.fitting.trees import Trees
-from mtgraph.rows import Array, Matrix, count_threads, with_int32_indices
+from mtgraph.rows import Array, Matrix, map_threads, stop_if_cancelled
 
 MAX_SPLIT_TARGETS = 24
 MAX_SPARSE_COLUMNS = 2000
 MAX_DEPTH = 100  # on sparse features a tree is otherwise nearly as deep as the rows are many
+BATCH = 8  # trees that share a projection and a thread
 WIDE = 10_000  # columns of sparse X, beyond which every forest keeps to those two limits
 
 
@@ -34,11 +46,12 @@ class Forest:
             raise ValueError("A forest needs one row of values for each leaf.")
 
     @classmethod
-    def of(
-        cls, trees: Trees, X: Matrix, values: Matrix, weights: Array, n_jobs: int | None
-    ) -> Self:
-        """Give each leaf the weighted mean of the `values` (n, k) of the rows that reach it."""
-        in_leaf = trees.membership(trees.leaves(X, n_jobs)).T
+    def of(cls, trees: Trees, leaves: Array, values: Matrix, weights: Array) -> Self:
+        """Give each leaf the weighted mean of the `values` (n, k) of the rows in it.
+
+        `leaves` (n, T) are those that the rows reach.
+        """
+        in_leaf = trees.membership(leaves).T
         sums = in_leaf @ (sparse.diags_array(weights) @ values)
         return cls(trees, sparse.diags_array(1 / np.maximum(in_leaf @ weights, 1e-300)) @ sums)
 
@@ -47,39 +60,59 @@ class Forest:
         return self.trees.membership(self.trees.leaves(X)) @ self.values
 
 
+def usual_tries(n_columns: int) -> int:
+    """The features that a split tries by default."""
+    return min(n_columns, int(4 * n_columns**0.5))
+
+
 def grow_trees(
     X: Matrix,
     targets: Array,
     weights: Array,
     *,
     n_trees: int,
-    leaf_size: float,
+    leaf_size: int,
     seed: int,
     n_jobs: int | None,
-    max_features: Any | Callable[[int], int] = None,
+    n_tried: Callable[[int], int] = usual_tries,
     max_depth: int | None = None,
 ) -> Trees:
     """Trees whose splits separate the `targets` (n, k). Of a wide sparse X they see only a part.
 
-    `max_features` is as in scikit-learn, or a function of the number of columns. By default it is
-    four times their square root.
+    `n_tried` gives the features that a split tries, from the number that the trees see.
     """
-    n_features, columns = X.shape[1], np.arange(X.shape[1])
+    (n_rows, n_features), columns = X.shape, np.arange(X.shape[1])
     if sparse.issparse(X) and n_features > WIDE:
         X, max_depth = X[:, columns := fullest_columns(X)], MAX_DEPTH
-    if max_features is None:
-        max_features = min(len(columns), int(4 * len(columns) ** 0.5))
-    forest = ExtraTreesRegressor(
-        n_trees,
-        max_depth=max_depth,
-        min_samples_leaf=leaf_size,
-        max_features=max_features(len(columns)) if callable(max_features) else max_features,
-        n_jobs=count_threads(n_jobs),
-        random_state=seed,
-    )
-    forest.fit(with_int32_indices(X), targets[:, 0] if targets.shape[1] == 1 else targets, weights)
-    trees = Trees.of(forest.estimators_)
+    features = Features.of(X)
+    growth = Growth(int(n_tried(len(columns))), int(leaf_size), max_depth or n_rows)
+    weights = weights / weights.mean()  # single precision needs moderate sizes
+    targets = targets - weights @ targets / n_rows
+    targets /= np.abs(targets).max() or 1
+
+    def grow_batch(first: int) -> Trees:
+        generator = np.random.default_rng([seed, first])
+        state = generator.integers(2**64, size=1, dtype=np.uint64)
+        sketch = _projected(targets, generator)
+        vectors = np.zeros((n_rows, LANES), np.float32)
+        vectors[:, COUNT], vectors[:, WEIGHT] = 1, weights
+        vectors[:, FIRST_TARGET:][:, : sketch.shape[1]] = weights[:, None] * sketch
+        splits = Splits.empty(min(BATCH, n_trees - first), n_rows, growth)
+        for tree in range(len(splits.roots)):
+            stop_if_cancelled()
+            rows = np.arange(n_rows, dtype=np.uint32)
+            grow_tree(features, rows, vectors, sketch.shape[1], growth, state, splits, tree)
+        return Trees.of(splits, len(columns))
+
+    trees = Trees.joined(map_threads(grow_batch, range(0, n_trees, BATCH), n_jobs))
     return replace(trees, features=columns.astype(np.int32)[trees.features], n_features=n_features)
+
+
+def _projected(targets: Array, generator: np.random.Generator) -> Array:
+    """`targets` on as many random orthogonal axes as one tree can take."""
+    if targets.shape[1] <= MAX_TARGETS:
+        return targets
+    return targets @ np.linalg.qr(generator.normal(size=(targets.shape[1], MAX_TARGETS)))[0]
 
 
 def split_targets(Y: Array, seed: int, most: int = MAX_SPLIT_TARGETS) -> Array:

@@ -1,13 +1,13 @@
-"""The splits of a scikit-learn forest as plain arrays, and the walk from a row to its leaves."""
+"""The splits of a forest as plain arrays, and the walk from a row to its leaves."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from mtgraph._util.jit import kernel
+from mtgraph.fitting.tree_kernels import Features, Splits, walk
 from mtgraph.rows import Array, Matrix, dense, map_blocks
 
 
@@ -15,8 +15,8 @@ from mtgraph.rows import Array, Matrix, dense, map_blocks
 class Trees:
     """T trees with S splits and S + T leaves in all.
 
-    A node is a split's position, or ``~leaf`` for a leaf. Leaves are numbered across the forest:
-    tree after tree, and within a tree in scikit-learn's order of nodes.
+    A node is a split's position, or ``~leaf`` for a leaf. Leaves are numbered across the forest,
+    tree after tree.
 
     Attributes
     ----------
@@ -29,9 +29,9 @@ class Trees:
 
     Examples
     --------
-    >>> from sklearn.ensemble import ExtraTreesRegressor
-    >>> X = np.array([[0.0], [1.0]])
-    >>> Trees.of(ExtraTreesRegressor(2).fit(X, [3.0, 4.0]).estimators_).leaves(X)
+    >>> children, features = np.int32([[~0, ~1]]), np.int32([0])
+    >>> stump = Trees(np.int32([0]), children, features, np.array([0.5]), n_features=1)
+    >>> Trees.joined([stump, stump]).leaves(np.array([[0.0], [1.0]]))
     array([[0, 2],
            [1, 3]], dtype=int32)
     """
@@ -61,22 +61,11 @@ class Trees:
             raise ValueError("These arrays do not describe decision trees.")
 
     @classmethod
-    def of(cls, estimators: Sequence[Any]) -> Self:
-        """The splits of some fitted scikit-learn trees."""
-        trees = [estimator.tree_ for estimator in estimators]
-        starts = np.cumsum([0, *(tree.node_count for tree in trees)])[:-1]
-        pairs = [np.column_stack([tree.children_left, tree.children_right]) for tree in trees]
-        is_split = np.concatenate(pairs)[:, 0] >= 0
-        children = np.concatenate([p + start for p, start in zip(pairs, starts, strict=True)])
-        splits, leaves = (np.cumsum(kind, dtype=np.int32) - 1 for kind in (is_split, ~is_split))
-        node = np.where(is_split, splits, ~leaves)
-        return cls(
-            node[starts],
-            node[children[is_split]],
-            np.concatenate([tree.feature for tree in trees])[is_split].astype(np.int32),
-            np.concatenate([tree.threshold for tree in trees])[is_split],
-            int(trees[0].n_features),
-        )
+    def of(cls, splits: Splits, n_features: int) -> Self:
+        """The trees that have filled `splits`."""
+        parts = splits.children, splits.features, splits.thresholds
+        children, features, thresholds = (part[: splits.ends[-1]].copy() for part in parts)
+        return cls(splits.roots, children, features, thresholds, n_features)
 
     @classmethod
     def joined(cls, parts: Sequence["Trees"]) -> Self:
@@ -113,28 +102,14 @@ class Trees:
             used = np.bincount(features, minlength=self.n_features) > 0
             X, features = X[:, used], (np.cumsum(used, dtype=np.int32) - 1)[features]
 
-        def walk(rows: slice) -> Array:
-            with np.errstate(over="ignore"):  # scikit-learn splits single-precision values
-                block = np.array(dense(X[rows]), np.float32, order="C")
-            return _walk(block, self.roots, self.children, features, self.thresholds).T
+        def of_block(rows: slice) -> Array:
+            block, splits = dense(X[rows]), (self.children, features, self.thresholds)
+            return walk(Features.of(block), len(block), self.roots, *splits).T
 
-        return map_blocks(walk, X.shape[0], (X.shape[1] + self.n_trees) // 8, n_jobs)
+        return map_blocks(of_block, X.shape[0], X.shape[1] // 2 + self.n_trees // 8, n_jobs)
 
     def membership(self, leaves: Array) -> Matrix:
         """`leaves` (n, T) as a CSR array (n, `n_leaves`) whose rows average over the trees."""
         starts = np.arange(len(leaves) + 1) * self.n_trees
         shares = np.full(leaves.size, 1 / self.n_trees)
         return sparse.csr_array((shares, leaves.ravel(), starts), (len(leaves), self.n_leaves))
-
-
-@kernel
-def _walk(X: Array, roots: Array, children: Array, features: Array, thresholds: Array) -> Array:
-    """(T, n). A tree stays in the cache while all rows pass through it."""
-    leaves = np.empty((len(roots), len(X)), np.int32)
-    for tree in range(len(roots)):
-        for row in range(len(X)):
-            node = roots[tree]
-            while node >= 0:
-                node = children[node, np.intp(X[row, features[node]] > thresholds[node])]
-            leaves[tree, row] = ~node
-    return leaves

@@ -14,7 +14,7 @@ MODULES = {
     "BinaryRelevance": "mtgraph.models.directed.bayes_net",
     "Blend": "mtgraph.models.regression.members",
     "Boolean": "mtgraph.data.parsing.truth",
-    "BoostedTrees": "mtgraph.models.auto.trees",
+    "BoostedTrees": "mtgraph.fitting.boosting",
     "CRF": "mtgraph.models.undirected.crf",
     "Calibration": "mtgraph.models.auto.calibration",
     "Categorical": "mtgraph.families.multistate",

@@ -1,19 +1,17 @@
 """The members that are made of trees.
 
 The forest is of extra trees. Each is grown without some folds, and so can give them held-out
-scores. Gradient boosting (Friedman 2001) suits labels that follow sharp rules on a few features:
-each leaf takes a Newton step on the log-loss, ``Σ (y - p) / (Σ p (1 - p) + 1)``.
+scores. Gradient boosting suits labels that follow sharp rules on a few features.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, logit
-from sklearn.tree import DecisionTreeRegressor
+from scipy.special import logit
 
 from mtgraph.distributions.outcomes import as_keys
+from mtgraph.fitting.boosting import BoostedTrees, Booster, Schedule
 from mtgraph.fitting.forest import (
     MAX_DEPTH,
     Forest,
@@ -21,18 +19,20 @@ from mtgraph.fitting.forest import (
     grow_trees,
     one_hot,
     split_targets,
+    usual_tries,
 )
+from mtgraph.fitting.tree_kernels import Features, Growth
 from mtgraph.fitting.trees import Trees
 from mtgraph.models.auto.members import FoldMean, fit_fold_mean
 from mtgraph.models.auto.task import Scores, Task
-from mtgraph.rows import Array, Matrix, dense
+from mtgraph.rows import Array, Matrix, Rows, dense
 
 SHARE_LEFT_OUT = 0.3
 
 LEARNING_RATE = 0.15
-N_LEAVES = 12
-MAX_STEP = 4.0
-TREE_WORK = 60_000  # the rows that a tree is grown on, times the features that a split tries
+LEAST_TRIED = 16  # of fewer features, each is tried at several thresholds
+MANY_ROWS = 2000
+TREE_WORK = 200_000  # the rows that a tree is grown on, times the features that a split tries
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,69 +82,47 @@ def fit_forest(
     keys: Array = as_keys(task.data.Y.astype(np.float32))
     _, first, pattern_of_row = np.unique(keys, return_index=True, return_inverse=True)
     patterns = one_hot(pattern_of_row, len(first))
-    leaves = Forest.of(Trees.joined(batches), X, patterns, weights, n_jobs)
+    reached = np.hsplit(Trees.joined(batches).leaves(X, n_jobs), n_folds)
+    sizes = np.array([batch.n_leaves for batch in batches])
+
+    def forest_of(kept: Array, rows: Rows) -> Forest:
+        """The `kept` batches, with leaves that count only some `rows`."""
+        dropped = np.cumsum(sizes * ~kept).tolist()  # the leaves that no longer come before each
+        places = np.flatnonzero(kept)
+        leaves = np.hstack([reached[at][rows] - dropped[at] for at in places])
+        trees = Trees.joined([batches[at] for at in places])
+        return Forest.of(trees, leaves, patterns[rows], weights[rows])
+
+    leaves = forest_of(np.ones(n_folds, bool), slice(None))
     labels, sets = sparse.csr_array(task.imputed[first]), task.in_set[first]
     member = ForestMember(columns, leaves, labels, sets, leaf_size)
 
     def without(fold: int) -> ForestMember:
         if n_folds == 1:
             return member
-        trees = Trees.joined([batches[batch] for batch in np.flatnonzero(left_out[:, fold])])
-        rows = task.folds != fold
-        return replace(
-            member, leaves=Forest.of(trees, X[rows], patterns[rows], weights[rows], n_jobs)
-        )
+        return replace(member, leaves=forest_of(left_out[:, fold], task.folds != fold))
 
     return member, task.held_out_scores(task.fine_folds, without, with_sets=True)
 
 
-@dataclass(frozen=True, eq=False)
-class BoostedTrees:
-    """Logits: `intercept` (M,), plus the mean over the trees of `values` (leaves, M), as CSR."""
-
-    trees: Trees
-    values: Matrix
-    intercept: Array
-
-    def __call__(self, X: Matrix) -> Array:
-        return dense(self.trees.membership(self.trees.leaves(X)) @ self.values) + self.intercept
-
-
 def fit_boosting(task: Task, n_trees: int, n_jobs: int | None) -> tuple[FoldMean, Scores]:
     """One model without each fold, and the held-out scores."""
-    description = f"{n_trees} boosted trees of up to {N_LEAVES} leaves"
-    return fit_fold_mean(task, partial(_boost, task, n_trees), description, n_jobs)
+    X, n_labels = Features.of(task.data.X), len(task.prior)
+    n_tried = max(usual_tries(X.n_columns), LEAST_TRIED)
+    # A split on a rare feature peels off few rows, so sparse X needs more of them.
+    depth = 6 if sparse.issparse(task.data.X) or len(task.data) >= MANY_ROWS else 4
+    schedule = Schedule(
+        Growth(n_tried, leaf_size=3, max_depth=depth, penalty=1.0),
+        rate=LEARNING_RATE,
+        n_chosen=3 + n_labels // 16,
+        most_rows=TREE_WORK // n_tried,
+        is_logistic=True,
+    )
 
+    def boost(weights: Array, generator: np.random.Generator) -> BoostedTrees:
+        intercept = logit(task.frequencies(weights))
+        booster = Booster(X, task.labels, weights, intercept, schedule, generator)
+        booster.grow(n_trees)
+        return booster.model()
 
-def _boost(
-    task: Task, n_trees: int, weights: Array, generator: np.random.Generator
-) -> BoostedTrees:
-    """Each tree fits the errors of a few labels, which are drawn by the size of those errors."""
-    X, n_labels = np.ascontiguousarray(dense(task.data.X), np.float32), len(task.prior)
-    n_tried = min(X.shape[1], int(3 * X.shape[1] ** 0.5))
-    n_chosen = min(n_labels, 3 + n_labels // 16)
-    intercept = logit(task.frequencies(weights))
-    logits, errors = np.tile(intercept, (len(X), 1)), np.nan_to_num(task.labels - expit(intercept))
-    trees, values = [], []
-    for _ in range(n_trees):
-        sizes = np.sqrt(weights @ errors**2) + 1e-9
-        chosen = generator.choice(n_labels, n_chosen, replace=False, p=sizes / sizes.sum())
-        rows = generator.permutation(np.flatnonzero(weights))[: TREE_WORK // n_tried]
-        tree = DecisionTreeRegressor(
-            max_leaf_nodes=N_LEAVES,
-            min_samples_leaf=3,
-            max_features=n_tried,
-            random_state=generator.integers(2**31),
-        ).fit(X[rows], errors[np.ix_(rows, chosen)], weights[rows])
-        is_leaf = tree.tree_.children_left < 0
-        leaves = np.cumsum(is_leaf)[tree.tree_.apply(X)] - 1
-        in_leaf, labels = one_hot(leaves, is_leaf.sum()).T * weights, task.labels[:, chosen]
-        on = expit(logits[:, chosen])
-        newton = in_leaf @ errors[:, chosen] / (in_leaf @ (on * (1 - on) * ~np.isnan(labels)) + 1)
-        steps = np.zeros((len(newton), n_labels))
-        steps[:, chosen] = LEARNING_RATE * np.clip(newton, -MAX_STEP, MAX_STEP)
-        logits[:, chosen] += steps[:, chosen][leaves]
-        errors[:, chosen] = np.nan_to_num(labels - expit(logits[:, chosen]))
-        trees.append(tree)
-        values.append(steps * n_trees)  # so that the mean over the trees is their sum
-    return BoostedTrees(Trees.of(trees), sparse.csr_array(np.vstack(values)), intercept)
+    return fit_fold_mean(task, boost, f"{n_trees} boosted trees of depth {depth}", n_jobs)

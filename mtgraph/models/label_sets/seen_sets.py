@@ -9,19 +9,21 @@ would call every other set impossible, so both mix in independent labels:
 where u, the share of rows whose set occurs once, estimates that of unseen sets (Good, 1953).
 """
 
+import math
 from dataclasses import KW_ONLY, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from mtgraph._util.parameters import check_count
 from mtgraph.data.targets import TargetSpace
 from mtgraph.data.training import TrainingData
 from mtgraph.distributions.kind import Kind
 from mtgraph.distributions.kinds.mixture import Mixture
 from mtgraph.distributions.kinds.table import Table
 from mtgraph.fitting.em import impute
-from mtgraph.fitting.forest import Forest, grow_trees, one_hot, split_targets
+from mtgraph.fitting.forest import Forest, grow_trees, one_hot, split_targets, usual_tries
 from mtgraph.glm.separation import PSEUDO_COUNT
 from mtgraph.models.base import Model
 from mtgraph.models.directed.bayes_net import BinaryRelevance, ClassifierChain, fit_member
@@ -197,6 +199,7 @@ class JointForest(SeenSetsModel):
     holds_training_rows = True
 
     def _fit(self, data: TrainingData) -> None:
+        check_count(self.n_estimators, "n_estimators")
         complete = completed(data)
         set_of_row = self._count_sets(data, complete)
         trees = grow_trees(
@@ -204,18 +207,40 @@ class JointForest(SeenSetsModel):
             split_targets(indicators(data.space, complete.Y), data.seed),
             complete.weights,
             n_trees=self.n_estimators,
-            leaf_size=self.min_samples_leaf,
-            max_features=self.max_features,
+            leaf_size=self._leaf_size(len(complete)),
+            n_tried=self._n_tried,
             seed=data.seed,
             n_jobs=self.n_jobs,
         )
         sets = one_hot(set_of_row, len(self.outcomes_))
-        self.leaves_ = Forest.of(trees, complete.X, sets, complete.weights, self.n_jobs)
+        self.leaves_ = Forest.of(
+            trees, trees.leaves(complete.X, self.n_jobs), sets, complete.weights
+        )
         self.frequencies_ = complete.weights @ sets / complete.weights.sum()
         self._fit_independent(data)
 
+    def _leaf_size(self, n_rows: int) -> int:
+        if _is_share(size := self.min_samples_leaf) and size < 1:
+            return math.ceil(size * n_rows)
+        check_count(size, "min_samples_leaf, unless it is a share of the rows,")
+        return int(size)
+
+    def _n_tried(self, n_columns: int) -> int:
+        if (tried := self.max_features) is None:
+            return usual_tries(n_columns)
+        if tried in ("sqrt", "log2"):
+            return max(int(getattr(math, tried)(n_columns)), 1)
+        if _is_share(tried):
+            return max(int(tried * n_columns), 1)
+        check_count(tried, "max_features, unless it is a share, 'sqrt' or 'log2',")
+        return min(tried, n_columns)
+
     def _set_probabilities(self, X: Lazy) -> Lazy:
         return Lazy(partial(_smoothed, self.frequencies_), Lazy(self.leaves_, X))
+
+
+def _is_share(value: Any) -> bool:
+    return isinstance(value, float | np.floating) and 0 < float(value) <= 1
 
 
 def _state_marginals(kind: Kind) -> Array:

@@ -96,7 +96,7 @@ class AutoRegressor(InferenceParameters, Model):
         members = Members(data, self.effort, 1.0, self.n_jobs)
         parts = [members.fit(MEMBERS[at]) for at in progress(used, "Refitting", self.verbose)]
         self.blend_ = Blend(tuple(parts), self.weights_[used])
-        errors = fit_errors(observed, means, max(members.n_trees // 4, 5), self.n_jobs)
+        errors = fit_errors(observed, means, max(members.n_trees // 4, 24), self.n_jobs)
         self.error_scale_, self.warp_, self.score_correlation_, self.covariance_ = errors
 
     def _weigh_members(self, data: TrainingData) -> Array:

@@ -109,7 +109,9 @@ def _fit_squares(
     errors = replace(data, X=beside(data.X, np.nan_to_num(means)), Y=squares)
 
     def fit(training: TrainingData) -> Forest:
-        return fit_forest(training, n_trees, LEAF_SIZE, 1.0, n_jobs)
+        # Splits on the squares themselves would chase a few outliers.
+        roots = replace(training, Y=training.Y**0.25)
+        return fit_forest(roots, training.Y, n_trees, LEAF_SIZE, 1.0, n_jobs)
 
     expected = out_of_fold(lambda training, X: fit(training)(X), errors, n_folds=FEW_FOLDS)
     return fit(errors), np.nan_to_num(expected, nan=1.0)

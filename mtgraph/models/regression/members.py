@@ -88,7 +88,7 @@ class Members:
 
     def _forest(self, Y: Array, leaf_size: int, feature_share: float) -> Forest:
         data = replace(self.data, Y=Y)
-        return fit_forest(data, self.n_trees, leaf_size, feature_share, self.n_jobs)
+        return fit_forest(data, Y, self.n_trees, leaf_size, feature_share, self.n_jobs)
 
     def _corrected_ridge(self) -> Blend:
         forest = self._forest(self.imputed - self.ridge(self.data.X), leaf_size=3, feature_share=1)
@@ -96,13 +96,21 @@ class Members:
 
 
 def fit_forest(
-    data: TrainingData, n_trees: int, leaf_size: int, feature_share: float, n_jobs: int | None
+    data: TrainingData,
+    values: Array,
+    n_trees: int,
+    leaf_size: int,
+    feature_share: float,
+    n_jobs: int | None,
 ) -> Forest:
-    """A forest for a Y with no NaN. On large data the leaves grow, to bound its size."""
+    """A forest that splits on a Y with no NaN, and whose leaves hold the means of `values` (n, m).
+
+    On large data the leaves grow, to bound its size.
+    """
     n_rows, n_targets = data.Y.shape
     leaf_size = max(leaf_size, n_rows * (n_targets + 3) * n_trees // MAX_STORED_VALUES)
 
-    def max_features(n_columns: int) -> int:
+    def n_tried(n_columns: int) -> int:
         usable = min(n_columns, max(MAX_SPLIT_FEATURES, np.sqrt(n_columns)))
         return int(np.ceil(feature_share * usable))
 
@@ -113,8 +121,8 @@ def fit_forest(
         data.weights,
         n_trees=n_trees,
         leaf_size=leaf_size,
-        max_features=max_features,
+        n_tried=n_tried,
         seed=data.seed,
         n_jobs=n_jobs,
     )
-    return Forest.of(trees, data.X, data.Y, data.weights, n_jobs)
+    return Forest.of(trees, trees.leaves(data.X, n_jobs), values, data.weights)

@@ -1,5 +1,5 @@
 import numpy as np
-from numpy.testing import assert_allclose
+import pytest
 from scipy import sparse
 from sklearn.ensemble import ExtraTreesRegressor
 
@@ -10,13 +10,34 @@ X = rng.normal(size=(300, 3))
 Y = np.column_stack([X[:, 0] * X[:, 1] > 0, X[:, 2] + rng.normal(size=300) > 0]) * 1.0
 
 
-def test_marginals_are_scikit_learns_predictions():
-    weights = rng.integers(1, 4, 300)
-    model = mt.JointForest(20, min_samples_leaf=5).fit(X, Y, weights)
-    peer = ExtraTreesRegressor(20, min_samples_leaf=5, random_state=model.seed_)
-    scaled = model.encoder_.standardize(X)
-    expected = peer.fit(scaled, Y, weights).predict(scaled)
-    assert_allclose(model.predict_proba(X), expected, atol=0.005)
+@pytest.mark.parametrize("tried", [3, 1.0, 0.7, "sqrt", "log2", 50])
+def test_marginals_tend_to_scikit_learns_predictions(tried):
+    weights, options = np.arange(100) % 3 + 1, {"min_samples_leaf": 1, "max_features": tried}
+    model = mt.JointForest(500, **options).fit(X[:100], Y[:100], weights)
+    peer = ExtraTreesRegressor(500, random_state=0, **options).fit(X[:100], Y[:100], weights)
+    assert np.abs(model.predict_proba(X[100:]) - peer.predict(X[100:])).mean() < 0.025
+
+
+@pytest.mark.parametrize(("size", "n_rows"), [(5, 5), (0.025, 8)])
+def test_a_leaf_size_is_a_number_or_a_share_of_the_rows(size, n_rows):
+    model = mt.JointForest(20, min_samples_leaf=size).fit(X, Y)
+    leaves = model.leaves_.trees.leaves(model.encoder_.standardize(X))
+    assert np.bincount(leaves.ravel()).min() == n_rows
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("n_estimators", 0),
+        ("min_samples_leaf", 0),
+        ("min_samples_leaf", 1.5),
+        ("max_features", "all"),
+        ("max_features", 0.0),
+    ],
+)
+def test_impossible_parameters_are_refused(name, value):
+    with pytest.raises(ValueError, match=name):
+        mt.JointForest(**{name: value}).fit(X, Y)
 
 
 def test_no_class_is_impossible_where_the_leaves_are_pure():

@@ -1,0 +1,400 @@
+"""The compiled loops that grow extremely randomised trees, boost them, and walk them.
+
+A node tries a few features, each at a threshold drawn between its least and greatest value there,
+so nothing is sorted or binned. It takes the split that most lowers the targets' squared error:
+
+    ‖S - T w / W‖² (1 / (w + λ) + 1 / (W - w + λ))
+
+where S and w sum the weighted targets and the weights on one side, and T and W on both.
+
+A row's count, weight and targets lie in one vector, which a single instruction adds to a sum. That
+makes a forest four or more times as fast to grow as scikit-learn's. A stage of boosting runs without
+returning to Python, and on dense data some 20 times as fast as a loop over scikit-learn's trees.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+from scipy import sparse
+
+from mtgraph._util.jit import kernel, strict_kernel
+from mtgraph.rows import Array, Matrix, dense
+
+LANES = 16  # of a row's vector
+COUNT, WEIGHT, FIRST_TARGET = 0, 1, 2
+MAX_TARGETS = LANES - FIRST_TARGET
+
+TIE = 1.0001  # gains this close are equal, so that rounding errors choose no split
+MAX_DRAWS = 8  # of a large node's candidates, if none of them leaves enough rows on both sides
+LARGE_NODE = 8  # in leaves
+MIN_SPARSE_COLUMNS = 64
+WALKS = 256
+MAX_STEP = 4.0  # of a leaf's logit
+
+
+class Features(NamedTuple):
+    """X in single precision, row after row: as CSR, or dense if there are no `starts`."""
+
+    values: Array
+    columns: Array
+    starts: Array
+    n_columns: int
+
+    @classmethod
+    def of(cls, X: Matrix) -> Self:
+        columns, starts = np.empty(0, np.uint32), np.empty(0, np.uint64)
+        with np.errstate(over="ignore"):
+            if sparse.issparse(X) and X.shape[1] >= MIN_SPARSE_COLUMNS:
+                (X := X.astype(np.float32)).sum_duplicates()
+                values, columns = X.data, X.indices.astype(np.uint32)
+                starts = X.indptr.astype(np.uint64)
+            else:
+                values = np.array(dense(X), np.float32, order="C").ravel()
+        return cls(values, columns, starts, X.shape[1])
+
+
+class Growth(NamedTuple):
+    """A split tries `n_tried` features, and some of them again if there are fewer than that."""
+
+    n_tried: int
+    leaf_size: int
+    max_depth: int
+    penalty: float = 0.0  # λ
+
+
+class Splits(NamedTuple):
+    """Room for the arrays of `Trees`. Tree t has the splits from ``ends[t]`` to ``ends[t + 1]``."""
+
+    roots: Array
+    children: Array
+    features: Array
+    thresholds: Array
+    ends: Array
+
+    @classmethod
+    def empty(cls, n_trees: int, n_rows: int, growth: Growth) -> Self:
+        size = n_trees * min(n_rows // growth.leaf_size, 2 ** min(growth.max_depth, 32))
+        indices = (np.empty(shape, np.int32) for shape in (n_trees, (size, 2), size))
+        roots, children, features = indices
+        return cls(roots, children, features, np.empty(size), np.zeros(n_trees + 1, np.int64))
+
+
+class _Candidates(NamedTuple):
+    """The splits that a node tries, and the `sums` of the vectors on one side of each."""
+
+    features: Array
+    thresholds: Array
+    lows: Array
+    highs: Array
+    sums: Array  # with a last row for the whole node
+
+
+def _add_vector(typing_context: Any, sums: Any, at: Any, vectors: Any, row: Any, times: Any) -> Any:
+    """``sums[at] += times * vectors[row]``. numba does not vectorise so short a loop."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.FloatType(), LANES)
+
+        def address(place: int) -> Any:
+            data = context.make_array(sums)(context, builder, arguments[place]).data
+            return builder.gep(builder.bitcast(data, vector.as_pointer()), [arguments[place + 1]])
+
+        first = builder.insert_element(vector(None), arguments[4], cgutils.int32_t(0))
+        factor = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+        term = builder.fmul(factor, builder.load(address(2), align=4))
+        builder.store(builder.fadd(builder.load(address(0), align=4), term), address(0), align=4)
+
+    return numba.void(sums, numba.intp, sums, numba.intp, numba.float32), build
+
+
+add_vector: Callable[..., None] = intrinsic(_add_vector)
+
+
+@strict_kernel
+def _uniform(state: Array) -> float:
+    """The next number in [0, 1) from Knuth's linear congruential generator."""
+    state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return np.int64(state[0] >> np.uint64(11)) / 2.0**53
+
+
+@strict_kernel
+def _draw(items: Array, place: int, state: Array) -> Any:
+    """A step of a shuffle: swap one of ``items[place:]`` into `place`."""
+    other = place + int(_uniform(state) * (len(items) - place))
+    items[place], items[other] = items[other], items[place]
+    return items[place]
+
+
+@strict_kernel
+def _value(X: Features, row: Any, feature: Any) -> Any:
+    if not len(X.starts):
+        return X.values[np.uint64(row * X.n_columns + feature)]
+    low, size = np.int64(X.starts[row]), np.int64(X.starts[row + 1] - X.starts[row])
+    while size > 1:
+        low += size // 2 * (X.columns[np.uint64(low + size // 2)] <= feature)
+        size -= size // 2
+    return X.values[low] if size and X.columns[low] == feature else np.float32(0)
+
+
+@strict_kernel
+def _draw_thresholds(tried: _Candidates, state: Array) -> None:
+    for at in range(len(tried.features)):
+        low, high = tried.lows[at], tried.highs[at]
+        threshold = np.float32(low + _uniform(state) * (high - low))
+        tried.thresholds[at] = threshold if threshold < high else low
+
+
+@strict_kernel
+def _sum_dense(X: Features, rows: Array, vectors: Array, tried: _Candidates, state: Array) -> None:
+    """Draw the thresholds, and sum the rows above each."""
+    features, thresholds, lows, highs, sums = tried
+    for row in rows:
+        start = np.uint64(row * X.n_columns)
+        for at in range(len(features)):
+            value = X.values[start + features[at]]
+            lows[at], highs[at] = min(lows[at], value), max(highs[at], value)
+    _draw_thresholds(tried, state)
+    for row in rows:
+        start = np.uint64(row * X.n_columns)
+        for at in range(len(features)):
+            add_vector(sums, at, vectors, row, X.values[start + features[at]] > thresholds[at])
+
+
+@strict_kernel
+def _sum_sparse(
+    X: Features, rows: Array, vectors: Array, tried: _Candidates, state: Array, scratch: Any
+) -> None:
+    """Draw the thresholds, and sum the rows on the side of each that 0 is not on."""
+    features, thresholds, lows, highs, sums = tried
+    places, entries, ends = scratch
+    for at in range(len(features)):
+        places[features[at]] = at + 1
+    n_found = np.uint64(0)
+    for i in range(len(rows)):  # list the entries in tried columns, without a branch
+        for entry in range(X.starts[rows[i]], X.starts[rows[i] + 1]):
+            entries[n_found] = entry
+            n_found += np.uint64(places[X.columns[entry]] > 0)
+        ends[i + 1] = n_found
+    for entry in entries[:n_found]:
+        at, value = places[X.columns[entry]] - 1, X.values[entry]
+        lows[at], highs[at] = min(lows[at], value), max(highs[at], value)
+        sums[at, COUNT] += 1
+    for at in range(len(features)):
+        if sums[at, COUNT] < len(rows):
+            lows[at], highs[at] = min(lows[at], np.float32(0)), max(highs[at], np.float32(0))
+        sums[at, COUNT] = 0
+    _draw_thresholds(tried, state)
+    for i in range(len(rows)):
+        for entry in entries[ends[i] : ends[i + 1]]:
+            at = places[X.columns[entry]] - 1
+            is_far = (X.values[entry] > thresholds[at]) != (thresholds[at] < 0)
+            add_vector(sums, at, vectors, rows[i], is_far)
+    for feature in features:
+        places[feature] = 0
+
+
+@strict_kernel
+def _best(sums: Array, n_targets: int, growth: Growth) -> tuple[int, bool]:
+    """The allowed candidate of the greatest gain, or -1, and whether any divides the rows."""
+    whole = len(sums) - 1
+    best, best_gain, divides = -1, -1.0, False
+    for at in range(whole):
+        fewer = min(sums[at, COUNT], sums[whole, COUNT] - sums[at, COUNT])
+        weight, rest = sums[at, WEIGHT], sums[whole, WEIGHT] - sums[at, WEIGHT]
+        divides |= fewer > 0
+        if fewer >= growth.leaf_size and min(weight, rest) > 0:
+            gain, share = 0.0, weight / sums[whole, WEIGHT]
+            for lane in range(FIRST_TARGET, FIRST_TARGET + n_targets):
+                gain += np.float64(sums[at, lane] - share * sums[whole, lane]) ** 2
+            gain *= 1 / (weight + growth.penalty) + 1 / (rest + growth.penalty)
+            if gain > best_gain * TIE:
+                best, best_gain = at, gain
+    return best, divides
+
+
+@strict_kernel
+def _is_pure(rows: Array, vectors: Array, n_targets: int) -> bool:
+    """Whether the rows have the same targets, to within rounding."""
+    first = rows[0]
+    for row in rows:
+        for lane in range(FIRST_TARGET, FIRST_TARGET + n_targets):
+            one = np.float64(vectors[row, lane]) * vectors[first, WEIGHT]
+            if abs(one - np.float64(vectors[first, lane]) * vectors[row, WEIGHT]) > 3e-7 * abs(one):
+                return False
+    return True
+
+
+@strict_kernel
+def _partition(X: Features, rows: Array, feature: int, threshold: float, spare: Array) -> int:
+    """Put the rows that go left first, and count them. Each side keeps its order."""
+    n_left = n_right = 0
+    for row in rows:
+        goes_right = _value(X, row, feature) > threshold
+        rows[np.uint64(n_left)] = spare[np.uint64(n_right)] = row
+        n_left, n_right = n_left + 1 - goes_right, n_right + goes_right
+    for at in range(n_right):
+        rows[np.uint64(n_left + at)] = spare[at]
+    return n_left
+
+
+@kernel
+def grow_tree(
+    X: Features,
+    rows: Array,
+    vectors: Array,
+    n_targets: int,
+    growth: Growth,
+    state: Array,
+    splits: Splits,
+    tree: int,
+) -> None:
+    """Add the next `tree` to `splits`, from the `rows` (uint32), which it reorders.
+
+    `vectors` (n, `LANES`) hold 1, the weight, and the weighted targets. `state` is the generator's.
+    """
+    is_sparse, n_tried = len(X.starts) > 0, growth.n_tried
+    tried = _Candidates(
+        np.empty(n_tried, np.uint32),
+        np.empty(n_tried, np.float32),
+        np.empty(n_tried, np.float32),
+        np.empty(n_tried, np.float32),
+        np.empty((n_tried + 1, LANES), np.float32),
+    )
+    scratch = (
+        np.zeros(X.n_columns, np.uint32),
+        np.empty(len(X.columns) + 1, np.uint64),
+        np.zeros(len(rows) * is_sparse + 1, np.uint64),
+    )
+    spare, features = np.empty(len(rows), np.uint32), np.empty(X.n_columns, np.uint32)
+    for feature in range(X.n_columns):
+        features[feature] = feature
+    n_splits = splits.ends[tree]
+    n_leaves = tree + n_splits
+    pending = [(0, len(rows), 0, -1, 0)]  # the rows, the depth, the parent and the side
+    while len(pending):
+        start, stop, depth, parent, side = pending.pop()
+        here, best, n_drawn = rows[start:stop], -1, 0
+        is_open = depth < growth.max_depth and len(here) >= 2 * growth.leaf_size
+        is_open = is_open and not _is_pure(here, vectors, n_targets)
+        while is_open:
+            tried.sums.fill(0)
+            for row in here:
+                add_vector(tried.sums, n_tried, vectors, row, 1)
+            for at in range(n_tried):
+                tried.features[at] = _draw(features, (n_drawn + at) % X.n_columns, state)
+                tried.lows[at], tried.highs[at] = np.inf, -np.inf
+            n_drawn += n_tried
+            if is_sparse:
+                _sum_sparse(X, here, vectors, tried, state, scratch)
+            else:
+                _sum_dense(X, here, vectors, tried, state)
+            best, divides = _best(tried.sums, n_targets, growth)
+            if divides:
+                is_large = len(here) >= LARGE_NODE * growth.leaf_size
+                is_open = best < 0 and is_large and n_drawn < MAX_DRAWS * n_tried
+            else:
+                is_open = n_drawn < X.n_columns
+        if best < 0:
+            node, n_leaves = ~n_leaves, n_leaves + 1
+        else:
+            node, n_splits = n_splits, n_splits + 1
+            feature, threshold = tried.features[best], tried.thresholds[best]
+            splits.features[node], splits.thresholds[node] = feature, threshold
+            middle = start + _partition(X, here, feature, threshold, spare)
+            pending.append((middle, stop, depth + 1, node, 1))
+            pending.append((start, middle, depth + 1, node, 0))
+        if parent < 0:
+            splits.roots[tree] = node
+        else:
+            splits.children[parent, side] = node
+    splits.ends[tree + 1] = n_splits
+
+
+@kernel
+def walk(
+    X: Features, n_rows: int, roots: Array, children: Array, features: Array, thresholds: Array
+) -> Array:
+    """(T, n): the leaf of each row in each tree.
+
+    Many walks take a step each in turn, so that none waits for its own last load or branch.
+    """
+    leaves = np.empty(len(roots) * n_rows, np.int32)
+    walks = np.empty((WALKS, 3), np.int64)  # the node, the row and the place in `leaves`
+    tree = row = n_started = n_walking = 0
+    while n_walking or n_started < len(leaves):
+        while n_walking < WALKS and n_started < len(leaves):
+            leaves[n_started] = ~roots[tree]
+            walks[n_walking, 0], walks[n_walking, 1] = roots[tree], row
+            walks[n_walking, 2] = n_started
+            n_started, n_walking = n_started + 1, n_walking + (roots[tree] >= 0)
+            tree, row = (tree, row + 1) if row + 1 < n_rows else (tree + 1, 0)
+        n_kept = 0
+        for at in range(n_walking):
+            split, its_row, place = np.uint64(walks[at, 0]), walks[at, 1], walks[at, 2]
+            goes_right = _value(X, its_row, features[split]) > thresholds[split]
+            node = children[split, np.uint64(goes_right)]
+            leaves[np.uint64(place)] = ~node
+            kept = np.uint64(n_kept)
+            walks[kept, 0], walks[kept, 1], walks[kept, 2] = node, its_row, place
+            n_kept += node >= 0
+        n_walking = n_kept
+    return leaves.reshape(len(roots), n_rows)
+
+
+@kernel
+def boost_trees(
+    X: Features,
+    Y: Array,
+    weights: Array,
+    scores: Array,
+    is_logistic: bool,
+    chosen: Array,
+    rows: Array,
+    n_sampled: int,
+    rate: float,
+    growth: Growth,
+    state: Array,
+    splits: Splits,
+    steps: Array,
+) -> None:
+    """Grow a tree for each row of `chosen` (trees, k), on the errors of those k targets.
+
+    `Y` and `scores` are (m, n). Each tree's splits come from `n_sampled` of the `rows`. Its leaves'
+    Newton steps come from all, and go to `steps` (leaves, k), which starts at 0, and to `scores`.
+    """
+    n_rows, n_targets = len(weights), chosen.shape[1]
+    vectors = np.zeros((n_rows, LANES), np.float32)
+    gradients, hessians = np.empty((n_targets, n_rows)), np.empty((n_targets, n_rows))
+    curvatures, limit = np.zeros(steps.shape), MAX_STEP if is_logistic else np.inf
+    for tree in range(len(chosen)):
+        for k in range(n_targets):
+            y, score = Y[chosen[tree, k]], scores[chosen[tree, k]]
+            for row in range(n_rows):
+                mean = 1 / (1 + np.exp(-score[row])) if is_logistic else score[row]
+                gradient = weights[row] * (y[row] - mean)
+                hessian = weights[row] * (mean * (1 - mean) if is_logistic else 1.0)
+                gradients[k, row] = 0.0 if np.isnan(y[row]) else gradient
+                hessians[k, row] = 0.0 if np.isnan(y[row]) else hessian
+        for at in range(n_sampled):
+            row = _draw(rows, at, state)
+            vectors[row, COUNT], vectors[row, WEIGHT] = 1, weights[row]
+            for k in range(n_targets):
+                vectors[row, FIRST_TARGET + k] = gradients[k, row]
+        grow_tree(X, rows[:n_sampled], vectors, n_targets, growth, state, splits, tree)
+        root = splits.roots[tree : tree + 1]
+        leaves = walk(X, n_rows, root, splits.children, splits.features, splits.thresholds)[0]
+        for k in range(n_targets):
+            for row in range(n_rows):
+                steps[leaves[row], k] += gradients[k, row]
+                curvatures[leaves[row], k] += hessians[k, row]
+            for leaf in range(splits.ends[tree] + tree, splits.ends[tree + 1] + tree + 1):
+                step = steps[leaf, k] / (curvatures[leaf, k] + growth.penalty)
+                steps[leaf, k] = rate * max(min(step, limit), -limit)
+            score = scores[chosen[tree, k]]
+            for row in range(n_rows):
+                score[row] += steps[leaves[row], k]
