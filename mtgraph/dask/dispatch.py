@@ -19,7 +19,7 @@ def is_dask(value: Any) -> bool:
     return type(value).__module__.startswith("dask.")
 
 
-def surveyed(model: Any, raw: RawData, observed: Any) -> "DaskInput":
+def surveyed(model: Any, raw: RawData, observed: Any, names: Any) -> "DaskInput":
     """The input of `model`'s fit, after the first pass over its rows."""
     from mtgraph.dask.training import DaskInput
 
@@ -30,7 +30,7 @@ def surveyed(model: Any, raw: RawData, observed: Any) -> "DaskInput":
             "estimator= cannot be fitted block by block. Leave it out to fit GLMs on all the "
             "rows, or fit on a sample in memory."
         )
-    return DaskInput(raw, model.features)
+    return DaskInput(raw, model.features, names)
 
 
 def lazily_on_dask(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """From Dask input to what a model fits on: all the rows in blocks, and a sample in memory."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 
 from mtgraph._util.partitions import Partitions, itemwise
-from mtgraph.dask.parts import stacked
+from mtgraph.dask.parts import is_frame, stacked
 from mtgraph.dask.passes import DaskPartitions
 from mtgraph.dask.survey import Survey
 from mtgraph.data.features import FeatureEncoder
@@ -26,7 +27,7 @@ from mtgraph.data.tables import as_table
 from mtgraph.data.targets import TargetSpace, encode
 from mtgraph.data.training import RawData, TrainingData, check_groups, check_offset
 from mtgraph.data.weights import WeightSummary
-from mtgraph.rows import Matrix, check_weights, count_rows
+from mtgraph.rows import check_weights, count_rows
 
 SAMPLE_ROWS = (5_000, 50_000)  # the least and the most
 SAMPLE_CELLS = 2**23
@@ -44,7 +45,8 @@ class DaskInput:
     weights : WeightSummary
     """
 
-    def __init__(self, raw: RawData, features: Any) -> None:
+    def __init__(self, raw: RawData, features: Any, target_names: Any) -> None:
+        self._is_renamed = target_names is not None
         self._wants_kernel = isinstance(features, str) and features == "rbf"
         self._transformer = None if self._wants_kernel else _needing_no_fit(features)
         self._pieces = DaskPartitions.of(raw).map(_weighted_and_transformed, self._transformer)
@@ -57,24 +59,27 @@ class DaskInput:
             ),
         )
         self.Y = self._survey.Y
+        has_names = self._transformer is not None and is_frame(raw.X) and raw.X.ndim == 2
+        self._input_names = tuple(raw.X.columns.tolist()) if has_names else None
 
     def encode(
         self, space: TargetSpace, standardize: bool, seed: int, weighting: str
     ) -> tuple[FeatureEncoder, TrainingData, Partitions[TrainingData]]:
         """The encoder for all the rows, a sample of them with their own weights, and them all."""
         unit = self.weights.unit(weighting)
+        coded = self._pieces.map(partial(_with_codes, is_renamed=self._is_renamed), space)
         columns = with_informative_gaps(
             self._survey.fitted_columns(),
             sorted(self._with_gaps),
-            self._pieces.map(lambda piece: (piece.X, _codes(piece, space), piece.weights / unit)),
+            coded.map(lambda piece: (piece.X, piece.Y, piece.weights / unit)),
         )
         piece_rows, sample_rows = self._sizes(columns, space)
-        pieces = replace(self._pieces, piece_rows=piece_rows).map(_as_numbers, columns, space, seed)
+        pieces = replace(coded, piece_rows=piece_rows).map(_as_numbers, columns, space, seed)
         pieces = pieces.map(_in_rows, unit, weighting)
         scaling = fit_partitioned_scaling(
             pieces.map(lambda p: (p.X, p.weights)), standardize=standardize
         )
-        encoder = FeatureEncoder(columns, scaling, self._transformer)
+        encoder = FeatureEncoder(columns, scaling, self._transformer, input_names=self._input_names)
 
         share = sample_rows / self._survey.n_weighted
         drawn = replace(pieces, sample=(share, seed)).reduce(
@@ -123,11 +128,11 @@ def _weighted_and_transformed(piece: RawData, transformer: Any) -> RawData:
     return replace(piece, X=X, weights=weights)
 
 
-def _codes(piece: RawData, space: TargetSpace) -> Matrix:
+def _with_codes(piece: RawData, space: TargetSpace, *, is_renamed: bool) -> RawData:
     Y = as_table(piece.Y)
-    if isinstance(Y, pd.DataFrame):  # target_names= may have renamed the columns
+    if is_renamed and isinstance(Y, pd.DataFrame):
         Y = Y.set_axis(space.columns[: Y.shape[1]], axis=1)
-    return encode(space, Y, fractions=True)
+    return replace(piece, Y=encode(space, Y, fractions=True))
 
 
 def _as_numbers(
@@ -139,7 +144,7 @@ def _as_numbers(
     groups = None if piece.groups is None else np.asarray(piece.groups)
     offset = check_offset(piece.offset, space, len(weights))
     X = finite_matrix(piece.X, columns)
-    data = TrainingData(X, _codes(piece, space), space, weights, groups, offset, seed)
+    data = TrainingData(X, piece.Y, space, weights, groups, offset, seed)
     return data if weights.all() else data[weights > 0] if weights.any() else None
 
 

@@ -272,6 +272,8 @@ class Model(ScikitLearnEstimator):
         raw = raw.weighted(self.weighting, scale_matters=self._weight_scale_matters(raw.Y.space))
         self._begin_fit(raw.Y.space, needs_offset=raw.offset is not None)
         transformer, standardize = self._preprocessing()
+        if transformer is not None and not raw.weights.all():  # it would learn from those rows
+            raw = raw[np.flatnonzero(raw.weights)]
         encoder, features = fit_encoder(
             raw.X,
             raw.Y.codes,
@@ -290,7 +292,7 @@ class Model(ScikitLearnEstimator):
 
     def _fit_out_of_core(self, raw: RawData, observed: Any, names: Any) -> None:
         """`_fit_raw` for a Dask X, whose targets are found by a first pass over it."""
-        given = dispatch.surveyed(self, raw, observed)
+        given = dispatch.surveyed(self, raw, observed, names)
         targets = self._read_targets(given.Y, None, names)
         if targets.is_soft and not self._takes_fractions:
             raise ValueError("Only BinaryRelevance fits soft labels block by block.")

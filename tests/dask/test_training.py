@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import FunctionTransformer
 
 import mtgraph as mt
 from mtgraph.dask import training
@@ -282,3 +283,20 @@ def test_an_id_is_not_learned_from_but_one_that_each_block_repeats_is():
     found, expected = (mt.BinaryRelevance(alpha=1).fit(rows, Y) for rows in (blocks, table))
     assert found.encoder_.names == expected.encoder_.names == ["x0", "x1", "x2", "x3", "site"]
     assert_allclose(found.predict_proba(blocks).compute(), expected.predict_proba(table), atol=1e-4)
+
+
+@pytest.mark.parametrize("target_names", [None, ["c", "d", "e", "f"]])
+def test_columns_of_y_keep_their_meaning_under_former_or_new_names(target_names):
+    graph = nx.DiGraph([("c", "d"), ("c", "e")], aliases={"old": "c"})
+    labels = pd.DataFrame(Y, columns=["old", "c", "d", "e"])
+    found, expected = (
+        mt.Hierarchy(graph, alpha=1).fit(rows, labels, target_names=target_names).predict_proba(X)
+        for rows in (lazy(X), X)
+    )
+    assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_transformer_gets_new_columns_in_their_training_order():
+    table = pd.DataFrame(X).add_prefix("x")
+    model = mt.BinaryRelevance(features=FunctionTransformer(np.asarray)).fit(lazy(table), Y)
+    assert_allclose(model.predict_proba(table.iloc[:, ::-1]), model.predict_proba(table))

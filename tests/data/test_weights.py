@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.preprocessing import KBinsDiscretizer
 
 import mtgraph as mt
 from mtgraph.data.targets import TargetSpace
@@ -123,3 +124,12 @@ def test_a_fit_on_which_the_meanings_agree_does_not_ask(kind):
         for weighting in ("auto", "sampling")
     )
     assert_allclose(unasked, sampled, atol=1e-3)
+
+
+def test_a_transformer_learns_nothing_from_rows_of_weight_zero():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.normal(size=100), 50.0][:, None]
+    y = 1 * (x > rng.logistic(size=x.shape))
+    model = mt.BinaryRelevance(alpha=1, features=KBinsDiscretizer(4, strategy="uniform"))
+    weighted = model.fit(x, y, np.arange(101) < 100).predict_proba(x)
+    np.testing.assert_allclose(weighted, model.fit(x[:100], y[:100]).predict_proba(x))
