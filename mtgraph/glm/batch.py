@@ -11,12 +11,15 @@ from mtgraph.glm.coordinates import coordinate_step
 from mtgraph.glm.design import Basis, Columns
 from mtgraph.glm.dispersion import pearson_dispersion, shape_dispersion, with_both_shapes
 from mtgraph.glm.likelihood import Likelihood
+from mtgraph.glm.logistic import minimise_logistic
 from mtgraph.glm.newton import Shrinkage, minimise
 from mtgraph.glm.problem import Coefficients, Problem
 from mtgraph.glm.separation import PSEUDO_COUNT, unseen_probability
 from mtgraph.rows import Array, Matrix, dense, one_row
 
 MAX_DISPERSION_ROUNDS = 20
+STEP_RATIO = 5  # steps of `minimise_logistic` that cost as much as one of Newton's
+MAX_REPLACED_STEPS = 16
 
 
 class Tally(NamedTuple):
@@ -53,7 +56,8 @@ class Batch:
         self.allowed = allowed[self.parents]
         Y, weights = self.observations(problem)
         if share is not None:
-            weights = (share[..., None] * (1 if weights is None else weights)).astype(self.dtype)
+            weights = share[..., None] if weights is None else share[..., None] * weights
+            weights = weights.astype(self.dtype, order="C")
         self.tally = tally or _tally(self.family, Y, weights)
         unit = problem.unit_weight or one_row(self.tally.total, self.tally.squares)[:, None]
         Y, self.average = _smoothed(self.family, Y, self.tally, pseudo_count * unit)
@@ -126,6 +130,9 @@ class Batch:
         The dispersion that goes with it is left in ``data.dispersion``, and any auxiliary parameter
         in ``data.family``.
         """
+        is_logistic = self.family.is_softmax and not self.family.is_shift_invariant
+        if is_logistic and self.dtype == np.float32 and shrinkage.lasso is None:
+            return self._solve_logistic(shrinkage, W, tolerance, max_iter)
         step = (
             coordinate_step if shrinkage.lasso is not None and self._is_large_and_sparse else None
         )
@@ -147,6 +154,17 @@ class Batch:
                 if np.allclose(before.dispersion, self.data.dispersion, rtol, atol=1e-7):
                     break
             W, converged = minimise(self.data, shrinkage, W, tolerance, max_iter)
+        return W, converged
+
+    def _solve_logistic(
+        self, shrinkage: Shrinkage, W: Array, tolerance: float, max_iter: int
+    ) -> tuple[Array, Array]:
+        """Conjugate gradients replace the first steps, and Newton's method ends what is left."""
+        replaced = min(max_iter, MAX_REPLACED_STEPS)
+        W, converged = minimise_logistic(self.data, shrinkage, W, tolerance, STEP_RATIO * replaced)
+        if max_iter > replaced and (left := np.flatnonzero(~converged)).size:
+            rest = self.data.take(left), shrinkage.take(left), W.take(left, axis=1)
+            W[:, left], converged[left] = minimise(*rest, tolerance, max_iter - replaced)
         return W, converged
 
     @property
@@ -182,14 +200,19 @@ class Batch:
 
 
 def _block(matrix: Matrix, rows: Array, columns: Array) -> Array:
-    """Some sorted distinct rows and some columns, dense."""
+    """Some sorted distinct rows and some columns, dense. It may be a view."""
     if sparse.issparse(matrix):
         matrix = matrix[:, columns]
         if len(rows) < matrix.shape[0] / 32:
             return dense(matrix[rows])
         matrix = dense(matrix)  # selecting many rows of a CSC matrix is slower
         return matrix if len(rows) == len(matrix) else matrix[rows]
-    return matrix.take(columns, 1) if len(rows) == len(matrix) else matrix[np.ix_(rows, columns)]
+    if len(rows) < len(matrix):
+        return matrix[np.ix_(rows, columns)]
+    if len(columns) and (np.diff(columns) == 1).all():
+        return matrix[:, columns[0] : columns[-1] + 1]
+    # `take` is faster, but would first copy all of a matrix that is stored by column.
+    return matrix.take(columns, 1) if matrix.flags.c_contiguous else matrix[:, columns]
 
 
 def _tally(family: Family, Y: Array, weights: Array | None) -> Tally:

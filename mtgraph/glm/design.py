@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from mtgraph.glm.products import product
+from mtgraph.glm.products import Multiplier
 from mtgraph.rows import Array, Matrix
 
 MAX_ROTATED = 1500  # beyond this size an eigendecomposition costs more than it saves
@@ -24,25 +24,26 @@ class Columns:
         else:
             self.matrix = np.asarray(matrix, dtype)
             self.transposed = self.matrix.T
+        self._forward, self._backward = Multiplier(self.matrix), Multiplier(self.transposed)
 
     def forward(self, W: Array) -> Array:
         """``A @ W``."""
-        return product(self.matrix, W)
+        return self._forward @ W
 
     def backward(self, R: Array) -> Array:
         """``A.T @ R``."""
-        return product(self.transposed, R)
+        return self._backward @ R
 
     def moments(self, H: Array) -> tuple[Array, Array]:
         """``A.T @ H`` and ``(A * A).T @ H``."""
         first = self.backward(H)
-        return first, first if self._squares is None else product(self._squares, H)
+        return first, first if self._squares is None else self._squares @ H
 
     @cached_property
-    def _squares(self) -> Matrix | None:
+    def _squares(self) -> Multiplier | None:
         if sparse.issparse(self.matrix):
-            return None if (self.matrix.data == 1).all() else self.transposed.power(2)
-        return self.transposed**2
+            return None if (self.matrix.data == 1).all() else Multiplier(self.transposed.power(2))
+        return Multiplier(self.transposed**2)
 
 
 class Basis:
@@ -66,16 +67,14 @@ class Basis:
             self.columns = _with_ones(X if len(self.kept) == X.shape[1] else X[:, self.kept], dtype)
             return
         self.centre = X.mean(axis=0) if weights is None else weights @ X / weights.sum()
-        X = X - self.centre
         if rotate and 1 < min(X.shape) <= MAX_ROTATED and (len(X) >= X.shape[1] or not complete):
-            sizes = np.einsum("nd,nd->d", X, X)
-            if len(X) >= X.shape[1] and (sizes[sizes > 0] > 1e-4 * sizes.max()).all():
-                X = X.astype(dtype, copy=False)  # safe, as the columns are of like size
+            X = _centred(X, self.centre, dtype)
             self.axes = _principal_axes(
                 X if weights is None else X * np.sqrt(weights, dtype=X.dtype)[:, None]
             )
-            X = X @ self.axes
-        self.columns = _with_ones(X, dtype)
+            self.columns = _with_ones(X @ self.axes, dtype)
+        else:
+            self.columns = _with_ones(X - self.centre, dtype)
 
     def on(self, X: Matrix) -> "Basis":
         """This `complete` basis, with the columns of other rows."""
@@ -102,10 +101,20 @@ class Basis:
 
 
 def _with_ones(X: Matrix, dtype: Any) -> Columns:
-    ones = np.ones((X.shape[0], 1))
+    ones = np.ones((X.shape[0], 1), dtype)
     if sparse.issparse(X):
         return Columns(sparse.hstack([sparse.csr_array(ones), X], format="csr"), dtype)
     return Columns(np.hstack([ones, X], dtype=dtype), dtype)
+
+
+def _centred(X: Array, centre: Array, dtype: Any) -> Array:
+    """X less its `centre`: as `dtype` if that is safe to rotate, as columns of like size are."""
+    if len(X) >= X.shape[1] and dtype != X.dtype:
+        rounded = np.subtract(X, centre, out=np.empty(X.shape, dtype))
+        sizes = np.einsum("nd,nd->d", rounded, rounded)
+        if (sizes[sizes > 0] > 1e-4 * sizes.max()).all():
+            return rounded
+    return X - centre
 
 
 def _principal_axes(X: Array) -> Array:

@@ -78,6 +78,12 @@ class Likelihood:
             result = np.concatenate([result, self.parents.backward(flat)])
         return result.reshape(-1, *R.shape[1:])
 
+    def moments(self, H: Array) -> Array:
+        """(2, p, T, width): `backward`, and the same with the design's squares."""
+        flat = H.reshape(len(H), -1)
+        parts = [part.moments(flat) for part in (self.features, self.parents) if part is not None]
+        return np.concatenate(parts, axis=1).reshape(2, -1, *H.shape[1:])
+
     def weighted(self, values: Array) -> Array:
         """`values` (n, T, any) times the weights."""
         return values if self.weights is None else values * self.weights
@@ -110,10 +116,7 @@ class LikelihoodAt:
         return self._data.backward(change)
 
     def moments(self) -> Array:
-        flat = self._curvature.reshape(len(self._curvature), -1)
-        parts = [part for part in (self._data.features, self._data.parents) if part is not None]
-        stacked = np.concatenate([part.moments(flat) for part in parts], axis=1)
-        return stacked.reshape(2, -1, *self._curvature.shape[1:])
+        return self._data.moments(self._curvature)
 
 
 def _column_sums(values: Array) -> Array:

@@ -45,13 +45,12 @@ def map_batches(
     """
 
     def run(pack: Pack) -> list[Result]:
-        X = problem.X if len(pack.rows) == problem.n_rows else problem.X[pack.rows]
         by_family = _by_family(problem, responses, pack.members)
         dtype = np.float32 if single and all(f.is_softmax for f in by_family) else np.float64
-        basis = Basis(X, dtype, rotate=rotate, weights=_row_weights(problem, pack.rows))
+        basis = problem.basis(pack.rows, dtype, rotate=rotate)
         chunks: list[Array] = []
         for family, members in by_family.items():
-            size = max(_batch_width(X) // max(family.width, 1), 1)
+            size = max(_batch_width(basis.columns.matrix) // max(family.width, 1), 1)
             chunks += np.split(np.array(members), range(size, len(members), size))
         return map_threads(partial(function, basis, pack.rows), chunks, n_jobs)
 
@@ -73,9 +72,7 @@ def map_families(
     if not len(responses):
         return []
     rows = np.arange(problem.n_rows)
-    basis = Basis(
-        problem.X, np.float64, rotate=rotate, weights=_row_weights(problem, rows), complete=True
-    )
+    basis = problem.basis(rows, np.float64, rotate=rotate, complete=True)
     by_family = _by_family(problem, responses, np.arange(len(responses)))
     return [function(basis, rows, np.array(members)) for members in by_family.values()]
 
@@ -85,13 +82,6 @@ def _by_family(problem: Problem, responses: Array, members: Array) -> dict[Famil
     for member in members:
         by_family[problem.families[responses[member]]].append(member)
     return by_family
-
-
-def _row_weights(problem: Problem, rows: Array) -> Array | None:
-    if problem.weights is None:
-        return None
-    weights = problem.weights[rows].mean(axis=1)
-    return weights if weights.any() else None
 
 
 def _batch_width(X: Matrix) -> int:

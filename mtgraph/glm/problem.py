@@ -9,6 +9,7 @@ from scipy import sparse
 
 from mtgraph.errors import Option, OptionError
 from mtgraph.families import Family, resolve
+from mtgraph.glm.design import Basis
 from mtgraph.glm.products import sparse_scores
 from mtgraph.rows import Array, Matrix, dense, linear_scores
 
@@ -71,6 +72,21 @@ class Problem:
             self.families = tuple(map(resolve, families))
         else:
             self.families = (resolve(families),) * self.n_responses
+        self._bases: dict[tuple[Any, ...], Basis] = {}
+
+    def basis(self, rows: Array, dtype: Any, *, rotate: bool, complete: bool = False) -> Basis:
+        """The `Basis` of some sorted distinct rows. A search and a fit share that of them all."""
+        is_whole = len(rows) == self.n_rows
+        key = dtype, rotate and not sparse.issparse(self.X), complete
+        if is_whole and (known := self._bases.get(key)) is not None:
+            return known
+        weights = None if self.weights is None else self.weights[rows].mean(axis=1)
+        weights = weights if weights is not None and weights.any() else None
+        X = self.X if is_whole else self.X[rows]
+        basis = Basis(X, dtype, rotate=rotate, weights=weights, complete=complete)
+        if is_whole:
+            self._bases = {key: basis}  # only the latest, since each is a copy of X
+        return basis
 
 
 def _by_column(matrix: Matrix) -> Matrix:

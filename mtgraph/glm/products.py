@@ -1,12 +1,16 @@
 """The design times a few dense columns, which is most of the time of a fit.
 
-The sparse kernel keeps a row's sums in vector registers, which makes it twice as fast as scipy's.
+Both kernels keep their sums in vector registers. The sparse one takes under half of scipy's time.
+The dense one lays the design out once, where BLAS does so again for every product.
 """
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 from scipy import sparse
@@ -15,22 +19,44 @@ from mtgraph._util.jit import kernel
 from mtgraph.rows import Array, Matrix
 
 PANEL = 64
-"""Dense columns are multiplied this many at a time, at the same cost however few there are."""
-_CACHE_LINE = 16  # in float32
+"""The most dense columns that the sparse kernel multiplies in one pass."""
+LINE = 16
+"""The float32 numbers in a cache line, which cost no more to multiply than one of them."""
+TILE_WIDTH = 6  # columns of `LINE` sums each, which fit the registers of every vector processor
+# Past these sizes, of the design and of the other matrices, BLAS is as fast.
+MAX_TILED_DESIGN, MAX_TILED_ENTRIES, MAX_TILED_WIDTH = 2**21, 2**20, 36
 
 
-def product(A: Matrix, B: Array) -> Array:
-    """``A @ B`` for dense or CSR A."""
-    if A.dtype != np.float32 or B.shape[1] == 1:
-        return A @ B
-    if isinstance(A, np.ndarray):
-        return _padded_product(A, B) if 4 < B.shape[1] < 8 and min(A.shape) > 100 else A @ B
-    if B.shape[1] <= PANEL // 4 and len(B) > 8192:  # a mostly empty panel would flood the cache
-        return A @ B
-    result = np.empty((A.shape[0], B.shape[1]), np.float32)
-    starts, indices = np.asarray(A.indptr, np.int64), np.asarray(A.indices, np.int32)
-    _sparse_product(starts, indices, A.data, np.ascontiguousarray(B, np.float32), result)
-    return result
+class Multiplier:
+    """A dense or CSR matrix A that is to multiply many dense ones: ``Multiplier(A) @ B``."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self._matrix, self._is_sparse = matrix, sparse.issparse(matrix)
+
+    def __matmul__(self, B: Array) -> Array:
+        A, width = self._matrix, B.shape[1]
+        if A.dtype != np.float32 or not self._kernel_pays(width):
+            return A @ B
+        if len(B) != A.shape[1]:
+            raise ValueError(f"A matrix of shape {A.shape} cannot multiply one of {B.shape}.")
+        result = np.empty((A.shape[0], width), np.float32)
+        multiply = _sparse_product if self._is_sparse else _tiled_product
+        multiply(*self._layout, np.ascontiguousarray(B, np.float32), result)
+        return result
+
+    def _kernel_pays(self, width: int) -> bool:
+        A = self._matrix
+        if self._is_sparse:  # a mostly empty line for each of many rows would flood the cache
+            return width > LINE // 4 or (width > 1 and A.shape[1] <= 2**15)
+        is_small = A.size <= MAX_TILED_DESIGN and max(A.shape) * width <= MAX_TILED_ENTRIES
+        return is_small and 1 < width <= MAX_TILED_WIDTH
+
+    @cached_property
+    def _layout(self) -> tuple[Array, ...]:
+        A = self._matrix
+        if self._is_sparse:
+            return np.asarray(A.indptr, np.int64), np.asarray(A.indices, np.int32), A.data
+        return (_tiles(A),)
 
 
 def sparse_scores(X: Matrix, coef: Matrix) -> Array:
@@ -66,43 +92,116 @@ def _scatter_rows(
                 scores[np.uint32(columns[k])] += value * W[k]
 
 
-def _padded_product(A: Array, B: Array) -> Array:
-    """BLAS multiplies by eight columns faster than by five to seven."""
-    padded = np.zeros((len(B), 8), B.dtype)
-    padded[:, : B.shape[1]] = B
-    return np.ascontiguousarray((A @ padded)[:, : B.shape[1]])
-
-
 @intrinsic
 def panel_on_stack(typing_context: Any) -> Any:
-    """Room for `PANEL` floats. Unlike an allocated array, it can live in vector registers."""
+    """Room for a panel's or a tile's sums. Unlike an allocated array, it can live in registers."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.alloca_once(builder, context.get_value_type(numba.float32), size=PANEL)
+        size = max(PANEL, TILE_WIDTH * LINE)
+        return cgutils.alloca_once(builder, context.get_value_type(numba.float32), size=size)
 
     return numba.types.CPointer(numba.float32)(), build
 
 
+def _line_adder(typing_context: Any, sums: Any, line: Any, factor: Any, B: Any, start: Any) -> Any:
+    """``sums[line] += factor * B.flat[start:][:LINE]``. numba leaves so short a loop scalar."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.VectorType(ir.FloatType(), LINE)
+        entries = context.make_array(B)(context, builder, arguments[3]).data
+        source = builder.bitcast(builder.gep(entries, [arguments[4]]), kind.as_pointer())
+        target = builder.gep(builder.bitcast(arguments[0], kind.as_pointer()), [arguments[1]])
+        factors = builder.insert_element(kind(None), arguments[2], cgutils.int32_t(0))
+        factors = builder.shuffle_vector(
+            factors, factors, ir.VectorType(cgutils.int32_t, LINE)(None)
+        )
+        terms = builder.fmul(factors, builder.load(source, align=4), flags=["contract"])
+        total = builder.fadd(builder.load(target, align=4), terms, flags=["contract"])
+        builder.store(total, target, align=4)
+
+    return numba.void(sums, numba.intp, numba.float32, B, numba.intp), build
+
+
+_add_line: Callable[..., None] = intrinsic(_line_adder)
+
+
+@kernel
+def _aligned_zeros(size: int) -> Array:
+    space = np.zeros(size + LINE, np.float32)
+    skip = LINE - np.int64(space.ctypes.data) // 4 % LINE
+    return space[skip : skip + size]
+
+
+@kernel
+def _tiles(A: Array) -> Array:
+    """(tiles, columns, `LINE`): each `LINE` rows of A, transposed."""
+    shape = -(-len(A) // LINE), A.shape[1], LINE
+    tiles = _aligned_zeros(shape[0] * shape[1] * LINE).reshape(shape)
+    for tile in range(len(tiles)):
+        rows = A[tile * LINE : (tile + 1) * LINE]
+        for k in range(A.shape[1]):
+            for lane in range(len(rows)):
+                tiles[tile, k, lane] = rows[lane, k]
+    return tiles
+
+
+@kernel
+def _tiled_product(tiles: Array, B: Array, out: Array) -> None:
+    lines = panel_on_stack()  # type: ignore[call-arg]
+    sums = numba.carray(lines, (TILE_WIDTH, LINE))
+    strips = np.zeros((-(-B.shape[1] // TILE_WIDTH), len(B), TILE_WIDTH), np.float32)
+    for strip in range(len(strips)):
+        first = np.uint64(strip * TILE_WIDTH)
+        for k in range(len(B)):
+            for j in range(np.uint64(min(TILE_WIDTH, B.shape[1] - strip * TILE_WIDTH))):
+                strips[strip, k, j] = B[k, first + j]
+    for tile in range(len(tiles)):
+        top = np.uint64(tile * LINE)
+        for strip in range(len(strips)):
+            for j in range(TILE_WIDTH):
+                for lane in range(LINE):
+                    sums[j, lane] = 0
+            for k in range(len(B)):
+                for j in range(TILE_WIDTH):
+                    _add_line(lines, j, strips[strip, k, j], tiles, (tile * len(B) + k) * LINE)
+            first = np.uint64(strip * TILE_WIDTH)
+            for j in range(np.uint64(min(TILE_WIDTH, B.shape[1] - strip * TILE_WIDTH))):
+                for lane in range(np.uint64(min(LINE, len(out) - tile * LINE))):
+                    out[top + lane, first + j] = sums[j, lane]
+
+
 @kernel
 def _sparse_product(starts: Array, indices: Array, values: Array, B: Array, out: Array) -> None:
-    sums = numba.carray(panel_on_stack(), PANEL)  # type: ignore[call-arg]
-    space = np.zeros(len(B) * PANEL + _CACHE_LINE, np.float32)
-    skip = _CACHE_LINE - np.int64(space.ctypes.data) // 4 % _CACHE_LINE
-    panel = space[skip : skip + len(B) * PANEL].reshape(len(B), PANEL)
-    for first in range(0, B.shape[1], PANEL):
-        width = min(PANEL, B.shape[1] - first)
+    lines = panel_on_stack()  # type: ignore[call-arg]
+    sums = numba.carray(lines, PANEL)
+
+    def multiply(first: int, n_lines: int) -> None:
+        """This is compiled anew for each `n_lines`, so that its loops unroll."""
+        width, stride = min(n_lines * LINE, B.shape[1] - first), n_lines * LINE
+        panel = _aligned_zeros(len(B) * stride)
         for row in range(len(B)):
-            source = B[row, first:]
+            source, target = B[row, first:], panel[row * stride :]
             for j in range(width):
-                panel[row, j] = source[j]
+                target[j] = source[j]
         for row in range(len(out)):
-            for j in range(PANEL):
+            for j in range(stride):
                 sums[j] = 0
             # Unsigned indices spare the test for negative ones.
             for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-                value, column = values[k], np.uint32(indices[k])
-                for j in range(PANEL):
-                    sums[j] += value * panel[column, j]
+                value, start = values[k], np.int64(indices[k]) * stride
+                for line in range(n_lines):
+                    _add_line(lines, line, value, panel, start + line * LINE)
             target = out[row, first:]
             for j in range(width):
                 target[j] = sums[j]
+
+    for first in range(0, B.shape[1], PANEL):
+        left = B.shape[1] - first
+        if left <= LINE:
+            multiply(first, 1)
+        elif left <= 2 * LINE:
+            multiply(first, 2)
+        elif left <= 3 * LINE:
+            multiply(first, 3)
+        else:
+            multiply(first, 4)

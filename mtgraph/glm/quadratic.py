@@ -47,10 +47,7 @@ class Quadratic:
         self._ridge = (
             ridge if marquardt is None else ridge + tied(family, marquardt[:, None] * second)
         )
-        self._means = first / (first[0] + 1e-20)
-        self._means[0] = 0
-        rounding = 100 * np.finfo(first.dtype).eps * second
-        self._diagonal = np.maximum(second - self._means * first, rounding) + self._ridge + 1e-20
+        self._means, self._diagonal = centred_diagonal(first, second, self._ridge)
         # Adding the same to every state's score changes nothing, and ridge wants their sum at zero.
         self._centred = family.is_shift_invariant and marquardt is None
 
@@ -101,6 +98,14 @@ class Quadratic:
             return result - result.mean(axis=2, keepdims=True) if self._centred else result
 
         return precondition
+
+
+def centred_diagonal(first: Array, second: Array, ridge: Array) -> tuple[Array, Array]:
+    """From `Expansion.moments`: the columns' means, and the Hessian's diagonal once centred."""
+    means = first / (first[0] + 1e-20)
+    means[0] = 0
+    rounding = 100 * np.finfo(first.dtype).eps * second
+    return means, np.maximum(second - means * first, rounding) + ridge + 1e-20
 
 
 def tied(family: Family, V: Array) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from mtgraph._util.search import STEP, descend
 from mtgraph.glm.batch import Batch
@@ -118,7 +119,7 @@ class _Trials:
                 # the pseudo-count, not the penalty.
                 seen = np.einsum("ntk->tk", batch.data.weighted(Y)) > 0
                 weights *= (Y * seen).sum(axis=2, keepdims=True)
-            return batch, Y, weights.astype(Y.dtype)
+            return batch, Y, weights.astype(Y.dtype, order="C")
 
         single, rotate = suits_float32(problem), l1_ratio == 0
         prepared = map_batches(
@@ -209,8 +210,10 @@ def _sample(
 
 def _is_ever_on(problem: Problem, responses: Array) -> Array:
     """A response that is always 0 says nothing about the penalty."""
-    counts = (abs(problem.Y[:, responses]) > 0).sum(axis=0)
-    return counts.reshape(len(responses), -1).any(axis=1)
+    Y = problem.Y
+    if sparse.issparse(Y):
+        return (abs(Y[:, responses]) > 0).sum(axis=0) > 0
+    return ((Y > 0) | (Y < 0)).any(axis=0).reshape(problem.n_responses, -1).any(axis=1)[responses]
 
 
 def _has_many_rows(problem: Problem) -> bool:

@@ -1,0 +1,287 @@
+"""Ridge logistic regressions in float32, by preconditioned nonlinear conjugate gradients.
+
+The direction is ``d ← β d - z``, where z is the preconditioned gradient g, and β = z·Δg / d·Δg
+(Hestenes and Stiefel, 1952; Nocedal and Wright, 2006, section 5.2). The scores are linear along d,
+so the line search needs no product with the design. A step therefore costs about what one inner
+step of `newton` does, but takes up the new curvature at once and never starts afresh, so fewer are
+needed. That fails where the Hessian is ill-conditioned: such responses are left to `newton`.
+
+Arrays are (n, T) or (p, T). Every response has its own steps, but they share each pass.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mtgraph._util.jit import kernel
+from mtgraph.glm.likelihood import Likelihood
+from mtgraph.glm.newton import Shrinkage
+from mtgraph.glm.products import LINE
+from mtgraph.glm.quadratic import centred_diagonal
+from mtgraph.rows import Array
+
+REFRESH = (0, 3, 8, 16, 30, 50)  # the steps that compute the preconditioner anew
+FLATNESS = 0.4  # a line search ends where the slope has fallen to this share of its first size
+MAX_TRIALS = 30  # in one line search
+DAMPING = 1 / 256  # as in `Derivatives.damped`: without it, a step from a flat start has no bound
+
+
+class _Cells(NamedTuple):
+    """(n, T) each: the scores, and the weighted loss's first two derivatives in them."""
+
+    scores: Array
+    slope: Array
+    curvature: Array
+
+
+class _Preconditioner(NamedTuple):
+    """The inverse of the Hessian H, if it were diagonal but for the intercept and one `axis`.
+
+    In sparse data the columns rise together with the length of a row, which gives H one eigenvalue
+    far above the rest. Deflation (Nicolaides, 1987) solves along that direction exactly.
+
+    Attributes
+    ----------
+    means, inverse : (p, T)
+        Of the columns, and of the diagonal once they are centred.
+    axis, image : (p, T)
+        A direction v with vᵀHv = 1, and Hv; or zeros.
+    """
+
+    means: Array
+    inverse: Array
+    axis: Array
+    image: Array
+
+
+@np.errstate(all="ignore")  # a response that overflows is reported as unfinished
+def minimise_logistic(
+    data: Likelihood, shrinkage: Shrinkage, start: Array, tolerance: float, max_steps: int
+) -> tuple[Array, Array]:
+    """The parameters (p, T, 1) of least penalised loss, and (T,) whether each response converged.
+
+    A response stops when the last eighth of its steps, and at least two, have gained under
+    `tolerance` times its loss between them.
+    """
+    result, converged = start.copy(), np.zeros(start.shape[1], bool)
+    active, W = np.arange(len(converged)), start[..., 0].copy()
+    ridge, free = shrinkage.ridge[..., 0], shrinkage.free[..., 0]
+    gradient, direction = np.zeros_like(W), np.zeros_like(W)
+    gains, scores = np.zeros((max_steps, len(active))), data.scores(start)[..., 0]
+    cells = _Cells(*(np.empty_like(scores) for _ in range(3)))
+    _move(scores, scores, np.zeros(len(active), W.dtype), data.Y, data.weights, cells)
+    for step in range(max_steps):
+        if step in REFRESH:
+            preconditioner = _preconditioner(data, cells.curvature, ridge, free)
+            # Twice the intercept's curvature is somewhat under the loss, and needs no logarithms.
+            enough = tolerance * (2 / preconditioner.inverse[0] + _inner(ridge * W, W) / 2)
+        line = _turn(data.backward(cells.slope), W, ridge, preconditioner, gradient, direction)
+        scores, cells = cells.scores, _Cells(scores, cells.slope, cells.curvature)
+        change = data.forward(direction)
+        length, gains[step] = _search(scores, change, line, enough, data.Y, data.weights, cells)
+        W += length * direction
+        recent = gains[step - max(step // 8, 1) : step + 1].sum(axis=0) if step else np.inf
+        recent = np.maximum(recent, -line[0] / 10)  # steps that stall on a steep slope gain little
+        running = recent > enough
+        if np.count_nonzero(running) > len(running) / 2 and step < max_steps - 1:
+            continue
+        is_sound = np.isfinite(gains[step])
+        result[:, active[is_sound], 0], converged[active] = W[:, is_sound], recent <= enough
+        if not (keep := np.flatnonzero(running)).size or step == max_steps - 1:
+            break
+        data, cells = data.take(keep), _Cells(*(part.take(keep, 1) for part in cells))
+        preconditioner = _Preconditioner(*(part.take(keep, 1) for part in preconditioner))
+        active, W, ridge, free, gradient, direction, enough, gains = (
+            part.take(keep, -1)
+            for part in (active, W, ridge, free, gradient, direction, enough, gains)
+        )
+        scores = np.empty_like(cells.scores)
+    return result, converged
+
+
+def _preconditioner(
+    data: Likelihood, curvature: Array, ridge: Array, free: Array
+) -> _Preconditioner:
+    first, second = data.moments(curvature)
+    means, diagonal = centred_diagonal(first, second, ridge)
+    inverse = free / diagonal
+    if not sparse.issparse(data.features.matrix):
+        zeros = np.zeros_like(means)
+        return _Preconditioner(means, inverse, zeros, zeros)
+    axis = first * inverse
+    axis[0] = -_inner(means, axis)  # so that it is conjugate to the intercept
+    image = data.backward(curvature * data.forward(axis)) + ridge * axis
+    scale = 1 / np.sqrt(_inner(axis, image) + 1e-20)
+    return _Preconditioner(means, inverse, axis * scale, image * scale)
+
+
+def _inner(A: Array, B: Array) -> Array:
+    return np.einsum("pt,pt->t", A, B)
+
+
+@kernel
+def _turn(
+    pull: Array, W: Array, ridge: Array, P: _Preconditioner, gradient: Array, direction: Array
+) -> Array:
+    """Update `gradient` and `direction`, given the unpenalised gradient `pull`, which is used up.
+
+    The result (3, T) is the objective's slope along the direction, and the penalty's slope and
+    curvature there.
+    """
+    p, T = W.shape
+    sums, line = np.zeros((4, T), np.float32), np.zeros((3, T), np.float32)
+    for j in range(p):
+        for t in range(T):
+            pull[j, t] += ridge[j, t] * W[j, t]
+    z = _preconditioned(pull, P)
+    top, bottom, size, lean = sums[0], sums[1], sums[2], sums[3]
+    for j in range(p):
+        for t in range(T):
+            g, change = pull[j, t], pull[j, t] - gradient[j, t]
+            top[t] += z[j, t] * change
+            bottom[t] += direction[j, t] * change
+            size[t] += z[j, t] * g
+            lean[t] += direction[j, t] * g
+            gradient[j, t] = g
+    beta, tilt, bend = np.zeros(T, np.float32), line[1], line[2]
+    for t in range(T):
+        # Start afresh unless the new direction would clearly lead downhill.
+        if top[t] > 0 and bottom[t] > 0 and top[t] / bottom[t] * lean[t] < size[t] / 2:
+            beta[t] = top[t] / bottom[t]
+        line[0, t] = beta[t] * lean[t] - size[t]
+    for j in range(p):
+        for t in range(T):
+            d = direction[j, t] = beta[t] * direction[j, t] - z[j, t]
+            tilt[t] += ridge[j, t] * d * W[j, t]
+            bend[t] += ridge[j, t] * d * d
+    return line
+
+
+@kernel
+def _preconditioned(gradient: Array, P: _Preconditioner) -> Array:
+    (p, T), (means, inverse, axis, image) = gradient.shape, P
+    z, sums = np.empty_like(gradient), np.zeros((3, T), np.float32)
+    along, surplus, shift, of_intercept = sums[0], sums[1], sums[2], gradient[0]
+    for j in range(p):
+        for t in range(T):
+            along[t] += axis[j, t] * gradient[j, t]
+    for j in range(p):
+        for t in range(T):
+            rest = gradient[j, t] - means[j, t] * of_intercept[t] - image[j, t] * along[t]
+            move = z[j, t] = rest * inverse[j, t]
+            surplus[t] += image[j, t] * move
+            shift[t] += means[j, t] * move
+    for t in range(T):
+        z[0, t] -= shift[t]
+        along[t] -= surplus[t]
+    for j in range(p):
+        for t in range(T):
+            z[j, t] += axis[j, t] * along[t]
+    return z
+
+
+@kernel
+def _search(
+    scores: Array,
+    change: Array,
+    line: Array,
+    enough: Array,
+    Y: Array,
+    weights: Array | None,
+    cells: _Cells,
+) -> tuple[Array, Array]:
+    """Move `cells` to near the lowest point along `change`, by Newton's method within a bracket.
+
+    The results (T,) are the lengths of the steps, and their gains, which are NaN where it failed.
+    """
+    descent, tilt, bend, T = line[0], line[1], line[2], change.shape[1]
+    length = (-descent / (_bend(change, cells.curvature) + bend + 1e-30)).astype(np.float32)
+    low, high, gain = np.zeros(T), np.full(T, np.inf), np.zeros(T)
+    for _ in range(MAX_TRIALS):
+        slope, is_done = _move(scores, change, length, Y, weights, cells), True
+        for t in range(T):
+            slope[t] += tilt[t] + length[t] * bend[t]
+            is_steep = abs(slope[t]) > -FLATNESS * descent[t]
+            if is_steep and not 0 < length[t] * abs(slope[t]) < enough[t] / 100:
+                gain[t], is_done = np.nan, False
+            else:
+                gain[t] = -length[t] * (descent[t] + slope[t]) / 2
+        if is_done:
+            break
+        curvature = _bend(change, cells.curvature)
+        for t in range(T):
+            if np.isnan(gain[t]):
+                (low if slope[t] < 0 else high)[t] = length[t]
+                newton = min(length[t] - slope[t] / (curvature[t] + bend[t]), 4 * length[t])
+                length[t] = newton if low[t] < newton < high[t] else (low[t] + high[t]) / 2
+    return length, gain
+
+
+# A row of few responses would not fill a vector register, so these kernels take runs of rows.
+
+
+@kernel
+def _run(n_responses: int) -> int:
+    return LINE * max(64 // n_responses, 1) * n_responses
+
+
+@kernel
+def _totals(sums: Array, n_responses: int) -> Array:
+    totals = np.zeros(n_responses)
+    for start in range(0, len(sums), n_responses):
+        for t in range(n_responses):
+            totals[t] += sums[start + t]
+    return totals
+
+
+@kernel
+def _bend(change: Array, curvature: Array) -> Array:
+    """(T,): the loss's curvature along `change`."""
+    sums = np.zeros(_run(change.shape[1]), np.float32)
+    for start in range(0, change.size, len(sums)):
+        at = slice(start, start + len(sums))
+        u, h = change.reshape(-1)[at], curvature.reshape(-1)[at]
+        for i in range(len(u)):
+            sums[i] += h[i] * u[i] * u[i]
+    return _totals(sums, change.shape[1])
+
+
+@kernel
+def _move(
+    scores: Array, change: Array, length: Array, Y: Array, weights: Array | None, cells: _Cells
+) -> Array:
+    """Set `cells` for ``scores + length * change``. The result (T,) is the slope along `change`."""
+    T, one, least = len(length), np.float32(1), np.float32(DAMPING)
+    sums, lengths = np.zeros(_run(T), np.float32), np.empty(_run(T), np.float32)
+    for start in range(0, len(sums), T):
+        for t in range(T):
+            lengths[start + t] = length[t]
+    for start in range(0, scores.size, len(sums)):
+        at = slice(start, start + len(sums))
+        before, u, y = scores.reshape(-1)[at], change.reshape(-1)[at], Y.reshape(-1)[at]
+        w = y if weights is None else weights.reshape(-1)[at]
+        after, slope = cells.scores.reshape(-1)[at], cells.slope.reshape(-1)[at]
+        curvature = cells.curvature.reshape(-1)[at]
+        for i in range(len(u)):
+            score, weight = before[i] + lengths[i] * u[i], one if weights is None else w[i]
+            odds = _exp(-abs(score))
+            likelier = one / (one + odds)
+            other = odds * likelier  # which does not cancel, as 1 - likelier would
+            residual = weight * (one - y[i] - other if score > 0 else other - y[i])
+            variance = weight * other * likelier
+            sums[i] += residual * u[i]
+            after[i], slope[i], curvature[i] = score, residual, max(variance, least * abs(residual))
+    return _totals(sums, T)
+
+
+@kernel
+def _exp(x: np.float32) -> np.float32:
+    """For x ≤ 0, as a power of 2 times Taylor's series, since numba's does not vectorise."""
+    single = np.float32
+    x = max(x, single(-60))
+    power = np.rint(x * single(1 / np.log(2)))
+    x -= power * single(np.log(2))
+    series = single(1 / 24) + x * (single(1 / 120) + x * single(1 / 720))
+    series = single(1) + x * (single(1) + x * (single(1 / 2) + x * (single(1 / 6) + x * series)))
+    return series * np.int32((power + single(127)) * single(2**23)).view(np.float32)
