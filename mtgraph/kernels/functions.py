@@ -68,6 +68,9 @@ class Geometry:
         squares = squared_distances(points, landmarks)
         return squares if self.squared else np.sqrt(squares + 1e-9)  # the root magnifies rounding
 
+    def __str__(self) -> str:
+        return "directions" if self.unit_rows else "positions"
+
 
 @dataclass(frozen=True, eq=False)
 class KernelMap:

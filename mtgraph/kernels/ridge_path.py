@@ -2,8 +2,7 @@
 
 With a kernel or Gram matrix ``K = U diag(λ) Uᵀ``, the fit at the penalty α is ``H y``, where
 ``H = U diag(λ / (λ + α)) Uᵀ``. A fit without row i misses it by ``(y - H y)ᵢ / (1 - Hᵢᵢ)`` (Allen
-1974), so one eigendecomposition serves every penalty: that is `RidgePath`. `fit_leaving_folds_out`
-is the same identity for blocks of rows, at one penalty.
+1974), so one eigendecomposition serves every penalty: that is `RidgePath`.
 """
 
 from functools import cached_property
@@ -153,21 +152,6 @@ class RidgePath:
 def weighted(rows: Matrix, weights: Array) -> Matrix:
     """Each of the `rows` times its weight. If all are 1, that is `rows` itself."""
     return rows if (weights == 1).all() else rows * weights[:, None]
-
-
-def fit_leaving_folds_out(gram: Array, Y: Array, folds: Array) -> tuple[Array, Array]:
-    """Kernel ridge's dual coefficients (n, m), and each row's residuals when its fold is left out.
-
-    `gram` is the kernel with the penalty on its diagonal, and is overwritten. With G its inverse,
-    the residuals of the rows f are ``G[f, f]⁻¹ (G Y)[f]`` (An, Liu and Venkatesh 2007).
-    """
-    inverse = invert(linalg.cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False))
-    dual = inverse @ Y
-    residuals = np.empty_like(dual)
-    for fold in np.unique(folds):
-        rows = np.flatnonzero(folds == fold)
-        residuals[rows] = np.linalg.inv(inverse[np.ix_(rows, rows)]) @ dual[rows]
-    return dual, residuals
 
 
 def invert(root: Array) -> Array:

@@ -7,7 +7,8 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import cosine_distances, rbf_kernel
 
 from mtgraph.kernels.functions import Geometry, gaussian, matern
-from mtgraph.kernels.ridge_path import RidgePath, Spectrum, fit_leaving_folds_out
+from mtgraph.kernels.held_out import fit_leaving_folds_out, forward_residuals
+from mtgraph.kernels.ridge_path import RidgePath, Spectrum
 
 rng = np.random.default_rng(0)
 X, Y = rng.normal(size=(300, 3)), rng.normal(size=(300, 2))
@@ -40,8 +41,16 @@ def test_the_path_gives_the_errors_of_refits(K):
     assert_allclose(path.errors(alphas).diagonal(), (expected**2).sum(axis=0))
 
 
-def test_one_inverse_gives_the_errors_of_refits_without_each_fold():
-    K, folds = rbf_kernel(X), np.arange(300) % 3
+def test_one_factor_gives_the_errors_of_refits_without_each_fold():
+    K, folds = rbf_kernel(X), np.repeat([0, 2, 3], [90, 1, 209])
     dual, residuals = fit_leaving_folds_out(K + 0.5 * np.eye(300), Y, folds)
     assert_allclose(dual, KernelRidge(0.5, kernel="precomputed").fit(K, Y).dual_coef_)
     assert_allclose(residuals, refitted_residuals(K, Y, 0.5, folds))
+
+
+def test_forward_residuals_are_those_of_a_fit_to_the_earlier_folds():
+    K = rbf_kernel(X)
+    residuals = forward_residuals(K + 0.5 * np.eye(300), Y, np.arange(300) // 100)
+    peer = KernelRidge(0.5, kernel="precomputed").fit(K[:100, :100], Y[:100])
+    assert_allclose(residuals[:100], Y[:100])
+    assert_allclose(residuals[100:200], Y[100:200] - peer.predict(K[100:200, :100]))

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from mtgraph._util.parameters import check_positive
@@ -17,7 +16,7 @@ from mtgraph.data.training import TrainingData
 from mtgraph.distributions.kind import Kind
 from mtgraph.kernels.functions import Geometry
 from mtgraph.models.auto.combined import Combination, fit_combination
-from mtgraph.models.auto.kernel import fit_kernel, fit_neighbours
+from mtgraph.models.auto.kernel import landmark_plan
 from mtgraph.models.auto.large import fit_label_trees, suits_label_trees, within_budget
 from mtgraph.models.auto.members import fit_linear
 from mtgraph.models.auto.perceptron import fit_perceptrons
@@ -126,8 +125,8 @@ class AutoClassifier(InferenceParameters, Model):
         words = word_geometry(data, self.squashing_)
         plan = within_budget(_plan(task, words, self.effort, self.n_jobs), task)
         for name, fit in progress(plan.items(), "Fitting members", self.verbose):
-            # Boosting is slow, and seldom helps unless the forest beats the exponential kernel.
-            if name != "boosting" or explained["forest"] > explained["exponential kernel"]:
+            # Boosting is slow, and seldom helps unless the forest beats the Gaussian kernel.
+            if name != "boosting" or explained["forest"] > explained.get("Gaussian kernel", -1):
                 members[name], held_out[name] = fit()
                 explained[name] = _explained(task, held_out[name])
         self.member_names_: tuple[str, ...] = tuple(members)
@@ -148,27 +147,15 @@ def _plan(
 ) -> dict[str, Callable[[], tuple[Any, Scores]]]:
     """The members to fit, by a rule that sees only the size and sparsity of the data."""
     X, (n_rows, n_labels) = task.data.X, task.labels.shape
-    even = rarity = np.ones(X.shape[1])
-    if is_sparse := sparse.issparse(X):
-        rarity = 1 + np.log((1 + n_rows) / (1 + (X != 0).sum(axis=0)))  # as in TF-IDF
     n_trees = int(np.clip(TREE_ROWS / n_rows, 30, 300) * effort) + 1
-    if weighted := words is not None and not words.unit_rows:  # X is TF-IDF already
-        even = rarity = words.column_weights
-    directions = Geometry(column_weights=rarity, unit_rows=True, squared=True)
-    gaussian = Geometry(column_weights=even, unit_rows=False, squared=True)
-    exponential = Geometry(column_weights=even, unit_rows=is_sparse, squared=False)
-    plan: dict[str, Any] = {
-        "direction kernel": partial(fit_kernel, task, directions, with_sets=is_sparse),
-        "Gaussian kernel": partial(fit_kernel, task, gaussian, with_sets=not is_sparse),
-        "exponential kernel": partial(fit_kernel, task, exponential, with_sets=False),
-        "forest": partial(fit_forest, task, n_trees, max(3, n_rows // 10_000), n_jobs),
-    }
+    is_weighted = words is not None and not words.unit_rows  # X is TF-IDF already
+    plan = landmark_plan(task, words.column_weights if words and is_weighted else None)
+    plan["forest"] = partial(fit_forest, task, n_trees, max(3, n_rows // 10_000), n_jobs)
     if task.coarse_folds[:, : task.n_validation].all(axis=1).any():  # the rest need a second fold
         return plan
-    plan["neighbours"] = partial(fit_neighbours, task, directions)
     if words is not None:
         plan["words"] = partial(fit_words, task, words, n_jobs)
-    if words is None or (not weighted and X.size * n_labels <= LINEAR_WORK * effort):
+    if words is None or (not is_weighted and X.size * n_labels <= LINEAR_WORK * effort):
         plan["linear"] = partial(fit_linear, task, n_jobs)
     if n_labels <= MAX_BOOSTED_LABELS and n_rows * X.shape[1] <= MAX_BOOSTED_VALUES:
         plan["boosting"] = partial(fit_boosting, task, int(BOOSTED_TREES * effort) + 1, n_jobs)

@@ -29,7 +29,7 @@ def test_every_member_is_fitted():
     X = np.random.default_rng(0).normal(size=(300, 2))
     Y = np.column_stack([X[:, 0] > 0, (X > 0).all(axis=1)])
     explained = quick(nx.DiGraph([(0, 1)])).fit(X, Y).summary()["explained"].dropna()
-    kernels = {"direction kernel", "Gaussian kernel", "exponential kernel"}
+    kernels = {"Gaussian kernel", "Laplacian kernel"}
     assert {*explained.index} >= kernels | {"forest", "neighbours", "linear", "networks"}
     assert explained.drop("networks").between(0.7, 1).all()
 

@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 from scipy.special import expit
+from scipy.stats import rankdata
 from sklearn.kernel_ridge import KernelRidge
 
 from mtgraph.kernels.functions import Geometry
 from mtgraph.models.auto import perceptron
+from mtgraph.models.auto.geometry import Ranked, Whitened
 from mtgraph.models.auto.kernel import fit_kernel, fit_neighbours
 from mtgraph.models.auto.members import fit_linear
 from mtgraph.models.auto.trees import fit_boosting, fit_forest
@@ -23,6 +26,18 @@ def geometry(task, *, unit_rows=False, squared=True):
 
 def kernel(**options):
     return lambda task: fit_kernel(task, geometry(task, **options), with_sets=True)
+
+
+def learned_kernel(cls):
+    return lambda task: fit_kernel(task, cls.of(task.data.X, task.data.weights), with_sets=True)
+
+
+def neighbours(task):
+    return fit_neighbours(task, geometry(task, unit_rows=True))
+
+
+def by_side(X):
+    return expit(4 * X / np.linalg.norm(X, axis=1, keepdims=True))
 
 
 def smooth(X):
@@ -44,10 +59,10 @@ def few_features(X):
 
 # The fit, its truth, the normal variable that each feature is, and the share to be explained.
 MEMBERS = {
-    "Gaussian kernel": (kernel(), smooth, [0, 1], 0.88),
-    "exponential kernel": (kernel(squared=False), smooth, [0, 1], 0.88),
+    "Gaussian kernel": (learned_kernel(Whitened), smooth, [0, 1], 0.88),
+    "Laplacian kernel": (learned_kernel(Ranked), smooth, [0, 1], 0.88),
     "direction kernel": (kernel(unit_rows=True), by_direction, [0, 1], 0.9),
-    "neighbours": (lambda task: fit_neighbours(task, geometry(task)), smooth, [0, 1], 0.6),
+    "neighbours": (neighbours, by_side, [0, 1], 0.7),
     "forest": (lambda task: fit_forest(task, 60, 3, 1), rules, range(10), 0.75),
     "boosting": (lambda task: fit_boosting(task, 40, 1), rules, range(10), 0.85),
     "linear": (lambda task: fit_linear(task, 1), few_features, range(100), 0.9),
@@ -63,12 +78,6 @@ def test_it_learns_its_truth_despite_missing_labels(name):
     Y[::20, 0] = np.nan
     member, held_out = fit(task := task_of(X, Y))
     scores = member(new)
-    print(
-        "FIG",
-        name,
-        explained(scores.labels, truth(new)),
-        explained(held_out.labels, truth(task.data.X)),
-    )
     assert explained(scores.labels, truth(new)) > least
     assert explained(held_out.labels, truth(task.data.X)) > least - 0.05
     if name not in ("boosting", "linear", "networks"):
@@ -138,6 +147,26 @@ def test_held_out_kernel_scores_equal_refits():
     peer = KernelRidge(member.penalty, kernel="rbf", gamma=member.gamma)
     expected = peer.fit(X[~out], targets[~out] - mean).predict(X[out]) + mean
     assert_allclose(np.hstack(scores)[out], expected, atol=1e-3)
+
+
+def test_ranked_distances_are_manhattan_between_mid_ranks():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=700), rng.random(700) ** 4, rng.poisson(0.5, 700)])
+    ranked, ranks = Ranked.of(X, np.ones(700)), rankdata(X, axis=0) / 700
+    points = ranked.points(X)
+    assert_allclose(points, ranks, atol=0.03)
+    assert_allclose(ranked.distances(points[:9], points), cdist(points[:9], points, "cityblock"))
+    assert ranked.points(np.array([[-9.0, 9, 9]])).tolist() == [[0, 1, 1]]
+
+
+@pytest.mark.parametrize("n_rows", [60, 400], ids=["wide", "tall"])
+def test_whitening_keeps_copies_of_a_feature_from_drowning_another(n_rows):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 2))[:, [0] * 99 + [1]]
+    whitened = Whitened.of(X, np.ones(n_rows))
+    points = whitened.points(np.repeat([[0, 0], [1, 0], [0, 1]], [99, 1], axis=1) * 1.0)
+    copied, lone = whitened.distances(points[:1], points[1:])[0]
+    assert copied / lone == pytest.approx(99 ** (1 - 2 * 0.3), rel=0.35)
 
 
 def test_network_gradients_match_differences(monkeypatch):
