@@ -225,7 +225,8 @@ class Model(ScikitLearnEstimator):
         require_in_memory(X)
         check_count(top, "top")
         terms, space = self._linear_terms(X), self.space_
-        decisions = encode_as_given(space, self.predict(X, loss, offset))
+        of_decisions = space.as_real(space.n_states == 0)  # the mean of a count is no count
+        decisions = encode_as_given(of_decisions, self.predict(X, loss, offset))
         named = targets if targets is None or pd.api.types.is_list_like(targets) else [targets]
         table = contributions(terms, self.encoder_, space, decisions, top, named)
         return table if (index := index_of(X)) is None else table.set_axis(index[table.index])

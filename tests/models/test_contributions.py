@@ -77,3 +77,11 @@ def test_a_row_with_no_words_has_no_lines():
 def test_a_model_without_slopes_says_so(model):
     with pytest.raises(ValueError, match="no slopes for each target"):
         model.fit(TEXTS, Y).explain(TEXTS)
+
+
+def test_the_contributions_to_a_count_add_up_to_its_log_mean():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 2))
+    model = mt.BinaryRelevance(family="poisson", alpha=1).fit(X, rng.poisson(np.exp(X[:, :1])))
+    totals = model.explain(X)["contribution"].groupby(level=0).sum()
+    assert_allclose(totals, np.log(model.predict(X) / model.predict(X.mean(axis=0)[None]))[:, 0])
