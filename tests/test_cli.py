@@ -289,3 +289,23 @@ def test_a_model_with_training_rows_is_refused_before_its_fit(run, monkeypatch, 
 def test_training_rows_are_saved_on_request(run):
     run("fit survey.csv --targets -3 --model forest --training-rows -o model.mtg")
     assert isinstance(mt.load("model.mtg"), mt.JointForest)
+
+
+def test_targets_that_are_numbered_can_be_given(command):
+    rows = zip(X["age"], Y.to_numpy(), strict=True)
+    lines = (f"{','.join(map(str, y.nonzero()[0]))} 1:{age}\n" for age, y in rows)
+    Path("survey.svm").write_text("".join(lines))
+    alone, given = (
+        table(command(f"compare survey.svm --model chain --loss log --cv 2 {option}"))["log"]
+        for option in ("", "--given 1")
+    )
+    assert (given < alone).all()
+
+
+def test_results_of_an_exclusive_hierarchy_are_its_residuals(command):
+    X.assign(party=Y["republican"].map({0: "left", 1: "right"}), vote=Y["votes_dole"]).to_csv(
+        "levels.csv", index=False
+    )
+    command("fit levels.csv --levels party,vote -o model.mtg")
+    command("results model.mtg levels.csv -o out")
+    assert {path.stem for path in Path("out").iterdir()} == {"residuals"}

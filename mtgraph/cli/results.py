@@ -15,6 +15,7 @@ from mtgraph.cli import files
 from mtgraph.cli.querying import Query
 from mtgraph.io.table import find_columns
 from mtgraph.models.explain import Explained
+from mtgraph.models.meta.base import SingleWrapper
 from mtgraph.plot.evaluation import residual_panels
 
 DOTS_PER_INCH = 200
@@ -34,7 +35,7 @@ def write_results(output: str, picture_format: str, colour: str | None, **option
     query = Query(output=None, is_training=True, **options)
     if query.found.Y is None:
         raise ValueError(f"{options['data']} has none of the targets. Give them with --targets.")
-    (column,) = find_columns([colour], list(query.X.columns)) if colour else [None]
+    (column,) = find_columns([colour], query.layout.features) if colour else [None]
     results = list(_results(query, column))
 
     folder = Path(output)
@@ -54,13 +55,13 @@ def write_results(output: str, picture_format: str, colour: str | None, **option
 
 def _results(query: Query, colour: Any) -> Iterator[Result]:
     model, X, Y, p = query.model, query.X, query.found.Y, query.distribution()
-    while isinstance(model, mt.Guaranteed | mt.Constrained):
+    while isinstance(model, SingleWrapper):
         model = model.model_
     residuals = pd.DataFrame(np.asarray(mt.residuals(p, Y)), p.index, p.space.columns)
     yield Result("residuals", residuals, partial(residual_panels, p, residuals.to_numpy()))
     if isinstance(model, mt.LatentFactors):
         yield from _of_latent_factors(model, query, colour)
-    elif isinstance(model, Explained) and model.has_glms:
+    elif isinstance(model, Explained) and model.has_glms and not getattr(model, "exclusive", False):
         weights, groups = query.weights_and_groups()
         yield _drawn("coefficients", model.coefficients(X, Y, weights, query.offset, groups))
 

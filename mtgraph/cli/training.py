@@ -259,6 +259,8 @@ def compare(
     models: dict[Any, Any] = {
         label: training.model(name, strict=len(classes) == 1) for label, name in classes.items()
     }
+    names = {str(name): name for name in training.target_names or training.Y.columns}
+    known = [names.get(name, name) for name in files.listed(given)]
     training.report()
     table = mt.compare(
         models,
@@ -267,7 +269,7 @@ def compare(
         files.listed(losses) or None,
         cv,
         groups=training.by_row["groups"],
-        given=files.listed(given),
+        given=known,
         sample_weight=training.by_row["weights"],
         offset=training.by_row["offset"],
         target_names=training.target_names,
