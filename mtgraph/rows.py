@@ -111,12 +111,6 @@ def one_row(total: Any, total_of_squares: Any) -> Any:
     return np.where(is_light, total_of_squares / np.where(is_light, total, 1), 1.0)
 
 
-def allocate(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
-    """An empty result array, refused if it would pass `MAX_RESULT_BYTES`."""
-    check_size(shape, np.dtype(dtype).itemsize)
-    return np.empty(shape, dtype)
-
-
 def check_size(shape: tuple[int, ...], itemsize: int = 8) -> None:
     """Refuse a result that would pass `MAX_RESULT_BYTES`."""
     size = math.prod(map(int, shape)) * itemsize
@@ -148,7 +142,10 @@ def map_blocks(
     if sparse.issparse(first):
         return sparse.vstack([first, *map_threads(function, rest, n_jobs)], format="csr")
     is_tuple = isinstance(first, tuple)
-    results = [allocate((n_rows, *a.shape[1:]), a.dtype) for a in (first if is_tuple else [first])]
+    results = []
+    for part in first if is_tuple else [first]:
+        check_size(shape := (n_rows, *part.shape[1:]), part.dtype.itemsize)
+        results.append(np.empty(shape, part.dtype))
 
     def store(rows: slice, parts: Any) -> None:
         for result, part in zip(results, parts if is_tuple else [parts], strict=True):

@@ -19,8 +19,8 @@ from mtgraph.dask.survey import Survey
 from mtgraph.data.features import FeatureEncoder
 from mtgraph.data.features.columns import MAX_DENSE_LEVELS, FeatureColumns
 from mtgraph.data.features.encoder import finite_matrix
-from mtgraph.data.features.gaps import may_have_gaps, with_informative_gaps
 from mtgraph.data.features.kernel import MAX_LANDMARKS
+from mtgraph.data.features.missing import may_be_missing, with_missing_indicators
 from mtgraph.data.features.scaling import fit_partitioned_scaling
 from mtgraph.data.features.transformers import as_input
 from mtgraph.data.tables import as_table
@@ -50,12 +50,12 @@ class DaskInput:
         self._wants_kernel = isinstance(features, str) and features == "rbf"
         self._transformer = None if self._wants_kernel else _needing_no_fit(features)
         self._pieces = DaskPartitions.of(raw).map(_weighted_and_transformed, self._transformer)
-        self._survey, self.weights, self._with_gaps = self._pieces.reduce(
+        self._survey, self.weights, self._incomplete = self._pieces.reduce(
             itemwise(Survey.merged, WeightSummary.merged, set.union),
             lambda piece: (
                 Survey.of(piece),
                 WeightSummary.of(piece.weights),
-                may_have_gaps(piece.X),
+                may_be_missing(piece.X),
             ),
         )
         self.Y = self._survey.Y
@@ -68,9 +68,9 @@ class DaskInput:
         """The encoder for all the rows, a sample of them with their own weights, and them all."""
         unit = self.weights.unit(weighting)
         coded = self._pieces.map(partial(_with_codes, is_renamed=self._is_renamed), space)
-        columns = with_informative_gaps(
+        columns = with_missing_indicators(
             self._survey.fitted_columns(),
-            sorted(self._with_gaps),
+            sorted(self._incomplete),
             coded.map(lambda piece: (piece.X, piece.Y, piece.weights / unit)),
         )
         piece_rows, sample_rows = self._sizes(columns, space)

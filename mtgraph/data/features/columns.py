@@ -40,11 +40,11 @@ class FeatureColumns:
     ids
         The positions of the columns that only identify the rows. The matrix leaves them out.
     missing
-        The position and the missing share of each column that had gaps in training.
+        The position and the missing share of each column that had missing values in training.
     index_name
         The name of the rows' labels.
     flagged
-        The positions of the columns whose gaps are marked, each by a column of the matrix.
+        The positions of the columns that each have a missing indicator in the matrix.
     texts
         The vocabulary of each column of free text.
     """
@@ -118,7 +118,7 @@ class FeatureColumns:
         frame, levels = pd.DataFrame(table), {c.column: c.levels for c in self.categories}
         return np.column_stack(
             [
-                _gaps(frame.iloc[:, j], levels[j])
+                _nan_if_missing(frame.iloc[:, j], levels[j])
                 if j in levels
                 else self._parsed(j, frame.iloc[:, j])
                 for j in positions
@@ -240,8 +240,8 @@ def as_feature_table(X: Any) -> Any:
     return table
 
 
-def _gaps(values: pd.Series, known: tuple[Any, ...]) -> Array:
-    """NaN where a categorical column is missing, and otherwise 0."""
+def _nan_if_missing(values: pd.Series, known: tuple[Any, ...]) -> Array:
+    """For a categorical column, whose `known` levels all count as 0."""
     found, distinct = pd.factorize(values)
     marks = set(MISSING).difference(known)
     is_mark = [isinstance(level, str) and level.strip() in marks for level in distinct]

@@ -12,9 +12,9 @@ from sklearn.base import clone
 from mtgraph._util.partitions import Partitions
 from mtgraph.data.features.columns import FeatureColumns, as_feature_table
 from mtgraph.data.features.curves import N_KNOTS, Curve, fit_curves, with_curves
-from mtgraph.data.features.gaps import with_informative_gaps
 from mtgraph.data.features.inferring import fit_columns, with_vocabularies
 from mtgraph.data.features.kernel import fit_kernel_map
+from mtgraph.data.features.missing import with_missing_indicators
 from mtgraph.data.features.scaling import Scaling, fit_scaling, surely_finite
 from mtgraph.data.features.transformers import as_input, input_names
 from mtgraph.kernels.functions import KernelMap
@@ -128,7 +128,7 @@ def fit_encoder(
     if Y is not None:
         unflagged = {*columns.ids, *(text.column for text in columns.texts)}
         candidates = [column for column, _ in columns.missing if column not in unflagged]
-        columns = with_informative_gaps(columns, candidates, Partitions([(X, Y, weights)]))
+        columns = with_missing_indicators(columns, candidates, Partitions([(X, Y, weights)]))
     matrix = finite_matrix(X, columns)
     if not weights.all():
         matrix, Y, weights = matrix[weights > 0], Y[weights > 0], weights[weights > 0]

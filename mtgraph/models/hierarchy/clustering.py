@@ -93,14 +93,14 @@ def _halve(
             sides[place] = side
         squares = np.full(2, 1e-12)
         for member, label in enumerate(labels):
-            first = second = own = np.float32(0)
+            first = second = itself = np.float32(0)
             for entry in range(np.uint64(starts[label]), np.uint64(starts[label + 1])):
                 first += values[entry] * sums[np.uint32(features[entry]), 0]
                 second += values[entry] * sums[np.uint32(features[entry]), 1]
-                own += values[entry] * values[entry]
+                itself += values[entry] * values[entry]
             cosines[member, 0], cosines[member, 1] = first, second
             squares[sides[member]] += cosines[member, sides[member]]
-            cosines[member, sides[member]] -= own  # or a label would hold itself where it is
+            cosines[member, sides[member]] -= itself  # else it would favour its present side
         lengths = np.sqrt(np.abs(squares))
         if lengths.sum() < best + MIN_GAIN * len(labels):
             break

@@ -121,7 +121,7 @@ class LabelTree(InferenceParameters, Model):
 
     def _forest(self, trees: list[Tree], gates: list[Gates]) -> LabelForest:
         """The `gates` in raw units. The list is emptied, to spare memory."""
-        intercept = np.concatenate([own.intercept for own in gates])
+        intercept = np.concatenate([each.intercept for each in gates])
         coef = sparse.hstack([gates.pop(0).coef for _ in trees], format="csc").tocsr()
         encoder = self.encoder_
         if self.words_:

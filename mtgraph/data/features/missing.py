@@ -1,10 +1,10 @@
 """Find the features whose being missing says something about the targets.
 
-Imputation alone makes a gap look like an average value. So a feature gets a column that marks its
-gaps (the missing-indicator method) if some target's mean or spread differs between the rows with
-and without one. The test is the score test, ``z² = n r²`` for their correlation r, with
-Bonferroni's correction; a label must pass the likelihood-ratio (G) test too. Both need only sums
-over rows, so data out of core gets the same columns.
+Imputation alone makes a missing value look like an average one. So a feature gets a column that
+marks where it is missing (the missing-indicator method) if some target's mean or spread differs
+between those rows and the others. The test is the score test, ``z² = n r²`` for their correlation
+r, with Bonferroni's correction; a label must pass the likelihood-ratio (G) test too. Both need only
+sums over rows, so data out of core gets the same columns.
 """
 
 from dataclasses import replace
@@ -20,10 +20,10 @@ from mtgraph.data.parsing.text import MISSING
 from mtgraph.data.tables import missing_shares, take_rows, within_zero_one
 from mtgraph.rows import Array, Matrix, dense, row_blocks
 
-LEVEL = 0.01  # the chance that gaps which say nothing get any column
+LEVEL = 0.01  # the chance of any indicator, if all values are missing completely at random
 
 
-def may_have_gaps(X: Any) -> set[int]:
+def may_be_missing(X: Any) -> set[int]:
     """The columns that hold NaN, or a text that usually marks a missing value."""
     table = as_feature_table(X)
     if sparse.issparse(table):
@@ -38,51 +38,51 @@ def may_have_gaps(X: Any) -> set[int]:
     return marked | set(np.flatnonzero(frame.isna().any()).tolist())
 
 
-def with_informative_gaps(
+def with_missing_indicators(
     columns: FeatureColumns, candidates: list[int], blocks: Partitions[tuple[Any, Matrix, Array]]
 ) -> FeatureColumns:
-    """`columns`, with those of the `candidates` flagged whose gaps go with the targets.
+    """`columns`, with an indicator for each of the `candidates` that the test finds telling.
 
     A block holds X as `columns` reads it, the targets' codes, and the weights.
     """
     if not candidates:
         return columns
     sums, n_other_values = blocks.sum(_block_sums, columns, candidates)
-    in_gaps, total = sums[:, :-1], sums[:, -1:]
+    where_missing, total = sums[:, :-1], sums[:, -1:]
     n_rows = np.maximum(total[0], 1e-300)
-    means, share = total[1:] / n_rows, in_gaps[0] / n_rows
+    means, share = total[1:] / n_rows, where_missing[0] / n_rows
     variances = np.array([means[1] - means[0] ** 2, means[2] - means[1] ** 2])
     is_testable = (variances > 1e-12 * means[1:]) & (share * (1 - share) > 1e-12)
     noise = np.where(is_testable, n_rows * share * (1 - share) * variances, np.inf)
-    excess = in_gaps[1:3] - share * total[1:3]
+    excess = where_missing[1:3] - share * total[1:3]
     scores = excess**2 / noise
     # The normal tail is far too thin for a rare label, so labels must pass the G test too.
     is_label = (total[1] == total[2])[0] & (total[2] == total[3])[0]
-    scores = np.where(is_label, np.minimum(scores, _g_statistic(in_gaps, total)), scores)
+    scores = np.where(is_label, np.minimum(scores, _g_statistic(where_missing, total)), scores)
     statistics = scores.max(axis=(0, 2))
     is_informative = statistics > special.chdtri(1, LEVEL / (2 * share.size))
     # In a column of ones and blanks, a blank is a 0 already.
     found = np.flatnonzero(is_informative & (n_other_values > 0))
     # Features that are always missing together need one column between them.
-    first = {in_gaps[:, at].tobytes(): at for at in found[::-1]}
+    first = {where_missing[:, at].tobytes(): at for at in found[::-1]}
     return replace(columns, flagged=tuple(candidates[at] for at in sorted(first.values())))
 
 
-def _g_statistic(in_gaps: Array, total: Array) -> Array:
-    """(k, m): the likelihood-ratio statistic for the table of a candidate's gaps by a label."""
+def _g_statistic(where_missing: Array, total: Array) -> Array:
+    """(k, m): the likelihood-ratio statistic for the table of being missing by a label."""
 
     def log_likelihood(sums: Array) -> Array:
         n_rows, n_on, n_off = np.maximum([sums[0], sums[1], sums[0] - sums[1]], 0)
         return special.entr(n_rows) - special.entr(n_on) - special.entr(n_off)
 
-    apart = log_likelihood(in_gaps[:2]) + log_likelihood(total[:2] - in_gaps[:2])
+    apart = log_likelihood(where_missing[:2]) + log_likelihood(total[:2] - where_missing[:2])
     return 2 * (apart - log_likelihood(total))
 
 
 def _block_sums(
     block: tuple[Any, Matrix, Array], columns: FeatureColumns, candidates: list[int]
 ) -> tuple[Array, Array]:
-    """`_sums`, a few rows at a time: a sparse X may have gaps in very many columns."""
+    """`_sums`, a few rows at a time: a sparse X may have NaN in very many columns."""
     X, Y, weights = block
     pieces = Partitions(row_blocks(len(weights), len(candidates)))
     return pieces.sum(
@@ -95,16 +95,16 @@ def _sums(
 ) -> tuple[Array, Array]:
     """The sums (4, k + 1, m) of 1, y, y² and y⁴, and (k,) each candidate's values other than 1.
 
-    The sums are over the observed y: in the gaps of each candidate, and then in all the rows.
+    The sums are over the observed y: where each candidate is missing, and then in all the rows.
     """
     values = columns.values_of(X, candidates)
-    gaps = np.isnan(values)
-    rows = np.column_stack([gaps, np.ones(len(gaps))]).T * weights
+    is_lacking = np.isnan(values)
+    rows = np.column_stack([is_lacking, np.ones(len(values))]).T * weights
 
-    def summed(cells: Array) -> Array:
+    def summed(terms: Array) -> Array:
         if not sparse.issparse(Y):
-            return rows @ cells
-        return dense(rows @ sparse.csr_array((cells, Y.indices, Y.indptr), Y.shape))
+            return rows @ terms
+        return dense(rows @ sparse.csr_array((terms, Y.indices, Y.indptr), Y.shape))
 
     y = Y.data if sparse.issparse(Y) else Y
     sums = np.empty((4, len(rows), Y.shape[1]))
@@ -115,4 +115,4 @@ def _sums(
     sums[1:] = summed(y)
     if not within_zero_one(y):  # a label is its own square
         sums[2:] = summed(squares := y**2), summed(squares**2)
-    return sums, (~gaps & (values != 1)).sum(axis=0)
+    return sums, (~is_lacking & (values != 1)).sum(axis=0)
