@@ -1,13 +1,16 @@
 """Dyadic prediction and matrix completion: accuracy and speed."""
 
+from functools import partial
+
 import numpy as np
+from scipy import sparse
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 
 import mtgraph as mt
 from benchmarks import data
-from benchmarks.harness import Figure, duration, speedup, timed
+from benchmarks.harness import Figure, duration, peak_memory, speedup, timed
 
 MODELS = (mt.KroneckerRidge, mt.TwoStepRidge)
 
@@ -15,6 +18,7 @@ MODELS = (mt.KroneckerRidge, mt.TwoStepRidge)
 def figures():
     yield from drug_targets()
     yield from ratings()
+    yield from sparse_features()
     yield from against_scikit_learn()
     yield from large_fit()
 
@@ -50,6 +54,27 @@ def ratings():
         errors = model.predict_pairs(*np.nonzero(test)) - found["Y"][test]
         yield Figure(f"movielens_small{variant}: RMSE", np.sqrt(np.mean(errors**2)), at_most=bound)
         yield Figure(f"movielens_small{variant}: fit", seconds, "s", at_most=30)
+
+
+def sparse_features(n_rows=20_000, n_features=100_000, n_columns=300):
+    """Each row has 30 words, a third of them from its topic. The last 500 rows have no cell."""
+    rng = np.random.default_rng(0)
+    topics, shape = rng.integers(20, size=n_rows), (n_rows, 30)
+    on_topic = 50 * topics[:, None] + rng.integers(50, size=shape)
+    words = np.where(rng.random(shape) < 1 / 3, on_topic, rng.integers(n_features, size=shape))
+    cells = np.arange(n_rows).repeat(30), words.ravel()
+    features = sparse.csr_array((np.ones(words.size), cells), (n_rows, n_features))
+    truth = rng.normal(size=(20, 4))[topics] @ rng.normal(size=(4, n_columns))
+    cells = np.arange(n_rows - 500).repeat(10), rng.integers(n_columns, size=10 * (n_rows - 500))
+    Y = sparse.coo_array((rng.normal(truth[cells], 0.5), cells), truth.shape)
+    fit = partial(mt.MatrixCompletion().fit, Y, row_features=features)
+    seconds, (size, model) = timed(lambda: peak_memory(fit), repeats=1)
+    job = f"MatrixCompletion, {n_rows:,} rows of {n_features:,} sparse features"
+    yield Figure(f"{job}: fit", seconds, "s", at_most=30)
+    dense_size = f"as dense features they would take {8 * n_rows * n_features / 2**20:,.0f} MiB"
+    yield Figure("  peak memory", size / 2**20, "MiB", at_most=512, detail=dense_size)
+    errors = model.predict(range(n_rows - 500, n_rows)) - truth[-500:]
+    yield Figure("  RMSE of rows with no cell, relative", errors.std() / truth.std(), at_most=0.5)
 
 
 def simulated(size):

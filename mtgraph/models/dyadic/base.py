@@ -1,11 +1,13 @@
 """What the two kernel models share: input, the choice of penalties, and prediction."""
 
+import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
@@ -146,6 +148,11 @@ class DyadicRidge(RegressorMixin, BaseEstimator):
 
     def _read(self, X: Any, Y: Any, column_features: Any) -> Dyads:
         require_same_rows(X=X, Y=Y)
+        if sparse.issparse(Y) and math.prod(Y.shape) > MAX_KERNEL_SIZE**2:
+            raise ValueError(
+                f"A sparse Y of {math.prod(Y.shape):,} cells is past the limit of "
+                f"{MAX_KERNEL_SIZE**2:,}, as its zeros count too. Use mt.MatrixCompletion."
+            )
         targets = read_targets(Y, "gaussian")
         space, Y = targets.space, dense(targets.codes)
         options = {"precomputed": self.kernel == "precomputed", "standardize": self.standardize}
@@ -160,11 +167,13 @@ class DyadicRidge(RegressorMixin, BaseEstimator):
 
     def _tune(self, data: Dyads) -> tuple[Dyads, Array]:
         """The data under the best kernel, and the best penalties for it."""
-        seed = draw_seed(self.random_state)
-        objects = subsample(~np.isnan(data.Y), np.random.default_rng(seed))
+        seed, seen = draw_seed(self.random_state), ~np.isnan(data.Y)
+        objects = subsample(seen, np.random.default_rng(seed))
         kernels = [self.kernel] if self.kernel != "auto" else ["linear", "rbf"]
         if any(side.points is not None and side.size > MAX_KERNEL_SIZE for side in data.sides):
             kernels = kernels[:1]
+        for side, axis in zip(data.with_kernel(kernels[0]).sides, (1, 0), strict=True):
+            side.check_size(int(seen.any(axis=axis).sum()))
         trials = []
         for kernel in kernels:
             trial = data.with_kernel(kernel)

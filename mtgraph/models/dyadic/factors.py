@@ -13,38 +13,12 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from mtgraph._util.progress import progress
+from mtgraph.models.dyadic.priors import FLOOR, Components
 from mtgraph.rows import Array, Matrix, check_size, row_blocks
 
 MAX_SWEEPS = 60
 TOLERANCE = 5e-3  # of a sweep's change in the predictions, relative to the noise
-FEATURE_DIRECTIONS = 256
 PATTERN_DIRECTIONS = 16
-_FLOOR = 1e-8  # of variances, for values of variance 1
-
-
-class Prior:
-    """A Gaussian over one side's vectors, whose mean is a ridge regression on `features` (n, d)."""
-
-    def __init__(self, features: Array, width: int) -> None:
-        self.U, self.roots, self.Vt = np.linalg.svd(features, full_matrices=False)
-        self.penalty = max(np.sum(self.roots**2) / len(features), _FLOOR)
-        self.precision = np.diag(np.r_[1.0, np.full(width - 1, np.sqrt(width))])
-        self.intercept, self.coef = np.zeros(width), np.zeros((len(self.roots), width))
-
-    def means(self) -> Array:
-        """(n, width): each object's prior mean."""
-        return self.intercept + self.U @ (self.roots[:, None] * self.coef)
-
-    def learn(self, means: Array, total_covariance: Array) -> None:
-        """Update the regression and covariance by EM, and the penalty by MacKay's (1992) rule."""
-        self.intercept = means.mean(axis=0)
-        gains = self.roots / (self.roots**2 + self.penalty)
-        self.coef = gains[:, None] * (self.U.T @ means)
-        residuals, size = means - self.means(), self.coef.T @ self.coef
-        scatter = total_covariance + residuals.T @ residuals + self.penalty * size
-        self.precision = np.linalg.inv(scatter / len(means) + _FLOOR * np.eye(len(size)))
-        freedom = len(size) * (gains @ self.roots)
-        self.penalty = (freedom + _FLOOR) / (np.sum(self.precision * size) + _FLOOR)
 
 
 class SideBeliefs:
@@ -62,15 +36,13 @@ class SideBeliefs:
         check_size((n_objects, width, width))
         self.moments = (self.means[:, :, None] * self.means[:, None]).reshape(n_objects, -1)
         self.total_covariance = np.zeros((width, width))
-        self._directions = _leading(features, FEATURE_DIRECTIONS, seed)[1]
-        self._centre = (reduced := features @ self._directions).mean(axis=0)
-        self._features = reduced - self._centre
-        self.prior = Prior(np.c_[self._features, _pattern_features(counts, seed)], width)
+        self._components = Components(features, seed)
+        self.prior = self._components.prior(width, _pattern_features(counts, seed))
 
     def update(self, other: "SideBeliefs", noise: float) -> float:
         """Refit this side given the `other`. Return the expected squared error, less Σy²."""
         width, error = self.means.shape[1], 0.0
-        pull = self.prior.means() @ self.prior.precision
+        pull = self.prior.means @ self.prior.precision
         design = np.c_[np.ones(len(other.means)), other.means[:, 1:]]
         self.total_covariance = np.zeros((width, width))
         for rows in row_blocks(len(self.means), width**2):
@@ -91,11 +63,10 @@ class SideBeliefs:
 
     def regression(self) -> tuple[Array, Array]:
         """Coefficients (d, w) and intercept (w,) for objects known only by their features."""
-        prior = Prior(self._features, self.means.shape[1])
+        prior = self._components.prior(self.means.shape[1])
         for _ in range(20):
             prior.learn(self.means, self.total_covariance)
-        coef = prior.Vt.T @ prior.coef
-        return self._directions @ coef, prior.intercept - self._centre @ coef
+        return self._components.in_features(prior)
 
 
 def factorise(
@@ -119,7 +90,7 @@ def factorise(
     noise, predicted = 0.1, np.zeros(5000)
     for _ in progress(range(MAX_SWEEPS), "Sweeps", verbose):
         left.update(right, noise)
-        noise = max((values @ values + right.update(left, noise)) / len(values), _FLOOR)
+        noise = max((values @ values + right.update(left, noise)) / len(values), FLOOR)
         before, predicted = predicted, cell_values(left.means[probes[0]], right.means[probes[1]])
         if np.mean((predicted - before) ** 2) < TOLERANCE**2 * noise:
             break
@@ -136,7 +107,7 @@ def _pattern_features(counts: Matrix, seed: int) -> Array:
     totals = counts.sum(axis=1)
     pattern = sparse.diags_array(totals**-0.5) @ counts
     parts = np.log(totals)[:, None], pattern @ _leading(pattern, PATTERN_DIRECTIONS, seed)[1]
-    return np.hstack([(z - z.mean(axis=0)) / np.sqrt(z.var(axis=0).mean() + _FLOOR) for z in parts])
+    return np.hstack([(z - z.mean(axis=0)) / np.sqrt(z.var(axis=0).mean() + FLOOR) for z in parts])
 
 
 def _leading(matrix: Matrix, count: int, seed: int) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from mtgraph.data.features import FeatureEncoder, fit_encoder
-from mtgraph.data.tables import as_pandas, is_plain_count, preview
+from mtgraph.data.tables import as_pandas, column_names, is_plain_count, preview
 from mtgraph.kernels.functions import gaussian
 from mtgraph.kernels.ridge_path import Spectrum
 from mtgraph.rows import Array, Matrix, dense
@@ -67,16 +68,24 @@ class KernelSide:
         """The spectrum of the kernel among some training `objects`."""
         if self.kernel == "identity":
             return Spectrum(np.ones(len(objects)), sparse.eye_array(len(objects), format="csr"))
-        if self.kernel == "linear" and 2 * self.points.shape[1] < len(objects):
+        if self._is_low_rank(len(objects)):
             scaled = dense(self.points[objects]) / np.sqrt(self.spread)
             U, roots, _ = np.linalg.svd(np.c_[scaled, np.ones(len(objects))], full_matrices=False)
             return Spectrum(roots**2, U).positive()
-        if len(objects) > MAX_KERNEL_SIZE:
-            raise ValueError(
-                f"A kernel among {len(objects):,} objects is past the limit of "
-                f"{MAX_KERNEL_SIZE:,}. Use kernel='linear' on few features, or mt.MatrixCompletion."
-            )
         return Spectrum.of(self.gram(given, objects, objects))
+
+    def check_size(self, n_objects: int) -> None:
+        """Refuse a `spectrum` that is too large. Its vectors are dense even if `points` are not."""
+        width = self.points.shape[1] if self._is_low_rank(n_objects) else n_objects
+        if self.kernel != "identity" and n_objects * width > MAX_KERNEL_SIZE**2:
+            most = min(MAX_KERNEL_SIZE**2 // n_objects, (n_objects - 1) // 2)
+            raise ValueError(
+                f"A kernel among {n_objects:,} objects is past the limit of {MAX_KERNEL_SIZE:,}. "
+                f"Use kernel='linear' on at most {most:,} features, or mt.MatrixCompletion."
+            )
+
+    def _is_low_rank(self, n_objects: int) -> bool:
+        return self.kernel == "linear" and 2 * self.points.shape[1] < n_objects
 
     def with_kernel(self, kernel: str) -> "KernelSide":
         return self if self.encoder is None else replace(self, kernel=kernel)
@@ -113,7 +122,19 @@ def encode_features(
     given = given if hasattr(given, "shape") or hasattr(given, "__len__") else np.asarray(given)
     if (found := given.shape[0] if hasattr(given, "shape") else len(given)) != size:
         raise ValueError(f"{what} has {found} rows, but Y needs {size}: one for each object.")
-    return fit_encoder(given, None, np.ones(size), standardize=standardize, features=None, seed=0)
+    fit = partial(
+        fit_encoder, Y=None, weights=np.ones(size), standardize=standardize, features=None, seed=0
+    )
+    if not _is_sparse_frame(given):
+        return fit(given)
+    encoder, features = fit(given.sparse.to_coo())
+    columns = replace(encoder.columns, names=column_names(given, what))
+    return replace(encoder, columns=columns), features
+
+
+def _is_sparse_frame(table: Any) -> bool:
+    types = set(table.dtypes) if isinstance(table, pd.DataFrame) else set()
+    return bool(types) and all(isinstance(t, pd.SparseDtype) and t.fill_value == 0 for t in types)
 
 
 def rows_by_label(table: Any, labels: Any, what: str) -> Any:

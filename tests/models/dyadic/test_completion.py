@@ -1,9 +1,13 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.linear_model import Ridge
 
 import mtgraph as mt
+from mtgraph.models.dyadic import priors
 
 
 def simulate(n=60, m=40, noise=0.0):
@@ -69,6 +73,61 @@ def test_features_serve_cold_rows_and_columns():
     by_place = model.predict_pairs(["u55", "u0", "u55"], [35, 0, 1], row_features=U[[55, 0, 55]])
     np.testing.assert_allclose(by_label, truth[[55, 0, 55], [35, 0, 1]], atol=0.3)
     np.testing.assert_allclose(by_place, by_label)
+
+
+def tags(U, n_features):
+    """Sparse features, of which the first two say something about the factors."""
+    noise = sparse.random_array((len(U), n_features - 2), density=5 / n_features, rng=0)
+    return sparse.hstack([sparse.csr_array(U * (U > 0)), noise], format="csr")
+
+
+@pytest.mark.parametrize("n_features", [10, 40, 200], ids=["few", "tall", "wide"])
+def test_sparse_features_give_the_answers_of_dense_ones(n_features, monkeypatch):
+    monkeypatch.setattr(priors, "FEATURE_DIRECTIONS", 12)
+    U, V, _, Y = simulate(noise=0.1)
+    Y[50:], rows, columns = np.nan, tags(U, n_features), tags(V, n_features)
+
+    def answers(form):
+        model = mt.MatrixCompletion(3)
+        model.fit(Y, row_features=form(rows), column_features=form(columns))
+        return np.r_[model.predict(), model.predict([77, 78], row_features=form(rows[:2]))]
+
+    np.testing.assert_allclose(answers(lambda X: X), answers(lambda X: X.toarray()), atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(300, 20), (300, 280), (100, 500)])
+def test_the_prior_is_ridge_on_the_leading_components(shape):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array(shape, density=0.2, rng=0, format="csr") * 0.95 ** np.arange(shape[1])
+    components, vectors = priors.Components(sparse.csr_array(X), 0), rng.normal(size=(shape[0], 3))
+    prior = components.prior(3)
+    peer = Ridge(prior.penalty).fit(X.toarray(), vectors)
+    prior.learn(vectors, np.eye(3))
+    coef, intercept = components.in_features(prior)
+    np.testing.assert_allclose(coef, peer.coef_.T, atol=1e-4)
+    np.testing.assert_allclose(intercept, peer.intercept_, atol=1e-4)
+
+
+def test_a_sparse_frame_is_matched_by_its_labels():
+    U, _, _, Y = simulate(noise=0.1)
+    ids, model = [f"u{row}" for row in range(60)], mt.MatrixCompletion(3)
+    plain = pd.DataFrame(tags(U, 10).toarray(), ids).add_prefix("tag")
+    answers = []
+    for frame in plain, plain.astype(pd.SparseDtype(float, 0)):
+        model.fit(pd.DataFrame(Y, ids)[:50], row_features=frame[49::-1])
+        answers.append(model.predict(ids[50:], row_features=frame.iloc[::-1, ::-1]))
+    pd.testing.assert_frame_equal(*answers)
+    assert not model.rows_.encoder.scaling.center.any()  # which would have made it dense
+
+
+def test_sparse_features_stay_sparse():
+    U, *_, Y = simulate(n=400, m=10)
+    features = tags(U, 20_000)
+    tracemalloc.start()
+    mt.MatrixCompletion(2).fit(Y, row_features=features)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 400 * 20_000 / 4
 
 
 def test_top_k_lists_the_best_unobserved_cells():

@@ -168,3 +168,15 @@ def test_scikit_learn_tools_and_saving(make, tmp_path):
     np.testing.assert_array_equal(
         mt.load(tmp_path / "model.mtg").predict(X, Z), model.predict(X, Z)
     )
+
+
+@pytest.mark.parametrize(
+    ("n_features", "Y", "message"),
+    [
+        (30_000, np.arange(100_000.0), "at most 2,250 features, or mt.MatrixCompletion"),
+        (5, sparse.eye_array(100_000), "sparse Y of 10,000,000,000 cells"),
+    ],
+)
+def test_sparse_input_that_would_fill_the_memory_is_refused(n_features, Y, message):
+    with pytest.raises(ValueError, match=message):
+        mt.TwoStepRidge().fit(sparse.eye_array(100_000, n_features), Y)
