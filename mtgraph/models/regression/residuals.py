@@ -4,9 +4,12 @@ The errors' correlations R are estimated pair by pair and shrunk to ``(1 - s) R 
 is the larger of Schäfer and Strimmer's (2005) and the one with the best held-out likelihood.
 """
 
+from typing import Any
+
 import numpy as np
 
 from mtgraph.data.training import TrainingData
+from mtgraph.kernels.ridge_path import weighted
 from mtgraph.rows import Array
 
 AMPLE_ROWS = 20  # for each target: with so many, the small eigenvalues of R are reliable
@@ -45,75 +48,96 @@ def overall_error(predictions: Array, data: TrainingData) -> Array:
 
 def residual_covariance(residuals: Array, data: TrainingData, used: Array | bool = True) -> Array:
     """(m, m), positive semi-definite, from `residuals` (n, m) with NaN, whose mean counts as 0."""
-    correlation, counts = _pairwise_correlation(residuals, data.counts)
-    scale = np.sqrt(observed_mean(residuals**2, data.weights))
-    least = _likeliest_shrinkage(residuals[:, scale > 0] / scale[scale > 0], data)
-    # On a sparse graph only each target's neighbours are inverted, so less shrinkage is needed.
-    least *= np.broadcast_to(used, counts.shape).mean(axis=1).max()
+    is_gap, weights = np.isnan(residuals), data.counts
+    if has_gaps := is_gap.any():
+        residuals = np.where(is_gap, 0, residuals)
+    scaled = weighted(residuals, np.sqrt(weights))
+    products = scaled.T @ scaled
+    squares = products.diagonal().copy()
+    if has_gaps:
+        correlation, counts = _pairwise_correlation(products, scaled, ~is_gap, weights)
+        scale = np.sqrt(squares / np.maximum(counts.diagonal(), 1e-300))
+    else:
+        correlation = _rescaled(products, 1 / np.sqrt(np.where(squares > 0, squares, 1)))
+        scale = np.sqrt(squares / (counts := weights.sum()))
+    least = _likeliest_shrinkage(residuals, scale, data)
+    if isinstance(used, np.ndarray):
+        # Only each target's neighbours are inverted, so a sparse graph needs less shrinkage.
+        least *= used.mean(axis=1).max()
     correlation = shrunk_correlation(correlation, counts, used, least)
-    if np.isnan(residuals).any():
+    if has_gaps:
         # Pairs estimated on different rows can give a negative eigenvalue. Its size measures their
         # error, so it is raised as far above 0 as it was below.
         lift = 2 * max(-np.linalg.eigvalsh(correlation)[0], 0)
         correlation = (correlation + lift * np.eye(len(scale))) / (1 + lift)
-    correlation *= data.error_inflation * scale
-    correlation *= scale[:, None]
-    return correlation
+    return _rescaled(correlation, scale * np.sqrt(data.error_inflation))
 
 
 def shrunk_correlation(
-    correlation: Array, counts: Array, used: Array | bool = True, least: float = 0.0
+    correlation: Array, counts: Any, used: Array | bool = True, least: float = 0.0
 ) -> Array:
-    """Correlations (m, m) from `counts` (m, m) rows, less the share of them that is sampling noise.
+    """Correlations (m, m) less the share of them that is sampling noise.
 
-    The share (Schäfer and Strimmer 2005) is measured on the pairs that the mask `used` marks, and
-    is at `least` as given.
+    `counts` are the rows behind them: one number, or (m, m). The share (Schäfer and Strimmer 2005)
+    is measured on the pairs that the mask `used` marks, and is at `least` as given.
     """
-    pairs = np.triu((counts > 0) & used, 1)
-    squares = correlation[pairs] ** 2
-    noise = ((1 - squares) ** 2 / counts[pairs]).sum()
-    shrunk = correlation * (1 - max(noise / max(noise, squares.sum(), 1e-300), least))
-    np.fill_diagonal(shrunk, 1.0)
+    terms = np.square(correlation)  # the one large array that this makes
+    np.fill_diagonal(terms, 0)
+    pairs = used if np.isscalar(counts) else used & (counts > 0)
+    signal = terms.sum(where=pairs)
+    np.square(np.subtract(1, terms, out=terms), out=terms)
+    np.fill_diagonal(terms, 0)
+    noise = np.divide(terms, counts, out=terms, where=pairs).sum(where=pairs)
+    shrunk = np.multiply(correlation, 1 - max(noise / max(noise, signal, 1e-300), least), out=terms)
+    np.fill_diagonal(shrunk, 1)
     return shrunk
 
 
-def _likeliest_shrinkage(scaled: Array, data: TrainingData) -> float:
+def _likeliest_shrinkage(residuals: Array, scale: Array, data: TrainingData) -> float:
     """The shrinkage under which each half of the rows is likeliest, given the other's correlations.
 
     A density depends on the small eigenvalues, which few rows understate even if each correlation
     is well estimated. Halves are used because the residuals of one fit are not independent, which
     makes smaller folds favour too little shrinkage.
     """
-    n_targets, scaled = scaled.shape[1], np.nan_to_num(scaled)
+    n_targets = np.count_nonzero(scale)
     if data.counts.sum() >= AMPLE_ROWS * n_targets or len(halves := data.held_out(2)) < 2:
         return 0.0
-    loss, parts = np.zeros(len(SHRINKAGES)), halves * data.weights
-    parts = [scaled[w > 0] * np.sqrt(w[w > 0] / w.sum())[:, None] for w in parts]
-    for seen, unseen in (parts, parts[::-1]):
-        _, roots, axes = np.linalg.svd(seen, full_matrices=False)
-        along = ((unseen @ axes.T) ** 2).sum(axis=0)
-        variances = np.outer(1 - SHRINKAGES, roots**2) + SHRINKAGES[:, None]
-        loss += (np.log(variances) + along / variances).sum(axis=1)
-        loss += (n_targets - len(roots)) * np.log(SHRINKAGES)
-        loss += ((unseen**2).sum() - along.sum()) / SHRINKAGES
+    inverse = 1 / np.where(scale > 0, scale, np.inf)
+    parts = [
+        residuals[w > 0] * np.sqrt(w[w > 0] / w.sum())[:, None] * inverse
+        for w in halves * data.weights
+    ]
+    is_wide = max(map(len, parts)) < n_targets
+    grams = [part @ part.T if is_wide else part.T @ part for part in parts]
+    between = parts[0] @ parts[1].T if is_wide else None
+    loss, kept = np.zeros(len(SHRINKAGES)), 1 - SHRINKAGES
+    for seen, unseen in (0, 1), (1, 0):
+        # `along` is the unseen half's variance on each axis of the seen one, times the eigenvalue.
+        values, vectors = np.linalg.eigh(grams[seen])
+        if between is None:
+            along = values * (vectors * (grams[unseen] @ vectors)).sum(axis=0)
+        else:
+            along = np.square((between if seen else between.T) @ vectors).sum(axis=0)
+        variances = np.outer(kept, values) + SHRINKAGES[:, None]
+        loss += np.log(variances).sum(axis=1) + (n_targets - len(values)) * np.log(SHRINKAGES)
+        loss += (grams[unseen].trace() - kept * (along / variances).sum(axis=1)) / SHRINKAGES
     return float(SHRINKAGES[loss.argmin()])
 
 
-def _pairwise_correlation(residuals: Array, weights: Array) -> tuple[Array, Array]:
+def _pairwise_correlation(
+    products: Array, scaled: Array, seen: Array, weights: Array
+) -> tuple[Array, Array]:
     """(m, m) twice: each pair's correlation about 0 where both are seen, and those rows' weight."""
-    seen = ~np.isnan(residuals)
-    scaled = np.where(seen, residuals, 0) * np.sqrt(weights)[:, None]
-    products = scaled.T @ scaled
-    if seen.all():
-        counts = np.broadcast_to(weights.sum(), products.shape)
-        lengths = np.sqrt(products.diagonal())[:, None]
-    else:
-        counts, lengths = (seen.T * weights) @ seen, np.sqrt(scaled.T**2 @ seen)
-        # On a row or two in common, any pair looks perfectly correlated.
-        trust = counts / (counts + 3)
-        products *= trust / max(trust.max(), 1e-300)
-    lengths = np.maximum(lengths, 1e-150)
-    products /= lengths
-    products /= lengths.T
-    np.fill_diagonal(products, 1.0)
-    return products, counts
+    counts, lengths = (seen.T * weights) @ seen, np.sqrt(scaled.T**2 @ seen)
+    # On a row or two in common, any pair looks perfectly correlated.
+    trust = counts / (counts + 3)
+    products *= trust / max(trust.max(), 1e-300)
+    return products / np.maximum(lengths * lengths.T, 1e-300), counts
+
+
+def _rescaled(matrix: Array, factors: Array) -> Array:
+    """`matrix` (m, m), with its rows and columns multiplied by `factors` in place."""
+    matrix *= factors
+    matrix *= factors[:, None]
+    return matrix
