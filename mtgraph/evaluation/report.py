@@ -7,7 +7,7 @@ import pandas as pd
 
 from mtgraph import losses
 from mtgraph.data.targets import TargetSpace
-from mtgraph.losses.aligning import align
+from mtgraph.losses.aligning import align, by_named_state
 from mtgraph.rows import Array, Matrix, dense, row_blocks
 
 RANKS = (1, 3, 5)
@@ -57,7 +57,8 @@ def report(Y: Any, H: Any, marginals: Any = None, *, by_target: bool = False) ->
         }
         frame = pd.DataFrame(table, pd.Index(space.columns, name="target"))
         if marginals is not None:
-            frame["auc"] = _auc(*align(Y, marginals, needs="binary", decides_numbers=True))
+            labels, marginals = by_named_state(Y, marginals)
+            frame["auc"] = _auc(*align(labels, marginals, needs="binary", decides_numbers=True))
         if by_target:
             return frame
         values["f1"] = 1 - losses.FBeta()(Y, H)
@@ -65,7 +66,7 @@ def report(Y: Any, H: Any, marginals: Any = None, *, by_target: bool = False) ->
         values["f1_macro"] = frame["f1"].mean()
         if marginals is not None:
             values["auc"] = frame["auc"].mean()
-            values |= {f"p@{k}": 1 - losses.PrecisionAtK(k)(Y, marginals) for k in RANKS}
+            values |= {f"p@{k}": 1 - losses.PrecisionAtK(k)(labels, marginals) for k in RANKS}
     return pd.Series(values, name="value").rename_axis("metric")
 
 

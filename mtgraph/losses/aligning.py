@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtgraph.data.parsing import LabelLists
+from mtgraph.data.parsing import Category, LabelLists
+from mtgraph.data.parsing.text import cell_text
 from mtgraph.data.tables import (
     as_numbers,
     as_table,
@@ -16,7 +17,7 @@ from mtgraph.data.tables import (
     within_zero_one,
 )
 from mtgraph.data.targets import Targets, TargetSpace, encode, read_targets
-from mtgraph.data.targets.cells import evidently_lists, find_lists, indicators, with_labels
+from mtgraph.data.targets.cells import evidently_lists, find_lists, indicators, parsed, with_labels
 from mtgraph.data.targets.states import as_truth, off_and_on
 from mtgraph.rows import Matrix, dense
 
@@ -51,6 +52,28 @@ def align(
     both = pd.concat(_in_one_coding(truth, _frame(decisions), needs), ignore_index=True)
     found = _read(both, space, needs, is_vector=is_vector)
     return found.space, found.codes[: len(truth)], found.codes[len(truth) :]
+
+
+def by_named_state(Y: Any, marginals: Any) -> tuple[Any, Any]:
+    """For marginals named as ``"u=yes"``: Y as whether `u` has that state, and them named ``u``."""
+    truth, scores = as_table(Y), as_table(marginals)
+    if not (isinstance(truth, pd.DataFrame) and isinstance(scores, pd.DataFrame)):
+        return Y, marginals
+    truth, new_names = truth.copy(deep=False), {}
+    for name in truth.columns.difference(scores.columns, sort=False):
+        found = [column for column in scores.columns if str(column).startswith(f"{name}=")]
+        if len(found) != 1:
+            continue
+        states = parsed(truth[name], name, Category()).astype(object)
+        is_on = states.map(cell_text) == found[0].removeprefix(f"{name}=")
+        others = states[~is_on].dropna().unique()
+        if len(others) > 1 or (not is_on.any() and any(map(as_truth, others))):
+            raise ValueError(
+                f"The marginals are of {found[0]!r}, but Y holds {preview(others)} there. "
+                "Write its states as they were in training."
+            )
+        truth[name], new_names[found[0]] = is_on.astype(float).where(states.notna()), name
+    return (truth, scores.rename(columns=new_names)) if new_names else (Y, marginals)
 
 
 def _read(frame: pd.DataFrame, space: TargetSpace, needs: str, *, is_vector: bool) -> Targets:

@@ -52,3 +52,24 @@ def test_a_label_that_never_occurs_does_not_spoil_a_perfect_score():
 def test_states_get_only_the_losses():
     found = mt.report(pd.DataFrame({"pet": list("abca")}), pd.DataFrame({"pet": list("abcc")}))
     assert found.to_dict() == {"hamming": 0.25, "subset": 0.25}
+
+
+@pytest.mark.parametrize("states", [("no", "yes"), ("inactive", "active"), (-1, 1)])
+def test_a_models_marginals_are_measured_as_they_come_for_labels_in_words(states):
+    plain = pd.DataFrame(Y[:, :3], columns=["u", "v", "w"]).mask(P[:, 3:] < 0.1)
+    worded = plain.assign(**{name: plain[name].map(dict(enumerate(states))) for name in "uv"})
+    found = []
+    for labels in plain, worded:
+        model = mt.BinaryRelevance(alpha=1).fit(P, labels)
+        marginals = model.predict_proba(P)
+        found.append(
+            (mt.report(labels, model.predict(P), marginals), mt.calibration(labels, marginals))
+        )
+    pd.testing.assert_series_equal(found[0][0], found[1][0])
+    pd.testing.assert_frame_equal(found[0][1], found[1][1])
+
+
+@pytest.mark.parametrize("cells", [[0, 1], ["Yes", "Yes"], ["yes", "no", "maybe"]])
+def test_labels_in_other_words_than_their_marginals_are_refused(cells):
+    with pytest.raises(ValueError, match="as they were in training"):
+        mt.calibration(pd.DataFrame({"u": cells}), pd.DataFrame({"u=yes": [0.5] * len(cells)}))
