@@ -1,6 +1,9 @@
 """Real-valued targets and shared strength, beside scikit-learn."""
 
+from functools import partial
+
 import numpy as np
+from scipy import sparse
 from scipy.stats import gmean
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.impute import SimpleImputer
@@ -12,10 +15,22 @@ from benchmarks import data
 from benchmarks.harness import Figure, duration, speedup, timed
 
 SETS = ("andro", "atp1d", "edm", "enb", "oes97", "scpf", "sf1", "sarcos")
+SHAPES = {  # rows, features, targets, and the share of sparse features' cells that are filled
+    "small": (200, 10, 5, None),
+    "medium": (2000, 30, 20, None),
+    "tall": (50_000, 20, 5, None),
+    "square": (600, 500, 10, None),
+    "small and wide": (100, 1000, 5, None),
+    "wide": (500, 5000, 10, None),
+    "sparse and tall": (10_000, 300, 10, 0.02),
+    "sparse and wide": (1000, 10_000, 10, 0.005),
+    "many targets": (500, 50, 1000, None),
+}
 
 
 def figures():
     yield from ridge()
+    yield from shapes()
     yield from intervals()
     yield from school()
     yield from shrinkage()
@@ -44,6 +59,22 @@ def ridge():
     yield speedup("JointRidge, 5,000 x 500, 200 targets", ours, "RidgeCV", theirs, at_least=3)
     errors = [np.mean((m.predict(X[5000:]) - Y[5000:]) ** 2) for m in (model, peer)]
     yield Figure("  test MSE over RidgeCV's", errors[0] / errors[1], at_most=1.002)
+
+
+def shapes():
+    rng = np.random.default_rng(0)
+    for name, (n, d, m, density) in SHAPES.items():
+        X = rng.normal(size=(n, d))
+        if density:
+            X = sparse.csr_array(X * (rng.random((n, d)) < density))
+        Y = X @ rng.normal(size=(d, m)) / np.sqrt(d * (density or 1)) + rng.normal(size=(n, m))
+        models = mt.JointRidge(), RidgeCV(np.logspace(-3, 3, 13), alpha_per_target=True)
+        for job, arguments, bound in ("fit", (X, Y), 2), ("predict", (X,), 1):
+            calls = [partial(getattr(model, job), *arguments) for model in models]
+            rounds = [[timed(call, 20, budget=0.05)[0] for call in calls] for _ in range(5)]
+            ours, theirs = np.min(rounds, axis=0)
+            title = f"JointRidge {job}, {name}, {n:,} x {d:,} x {m:,}"
+            yield speedup(title, ours, "RidgeCV", theirs, at_least=bound)
 
 
 def intervals():
