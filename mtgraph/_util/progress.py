@@ -36,7 +36,7 @@ def working(description: str, verbose: Any = None) -> Iterator[None]:
     display = None
     try:
         if verbose or (verbose is None and sys.stderr is not None and sys.stderr.isatty()):
-            display = threading.Thread(target=_show, args=(description, done), daemon=True)
+            display = threading.Thread(target=_show, args=(description, steps_taken(), done))
             display.start()
         yield
     finally:
@@ -46,8 +46,8 @@ def working(description: str, verbose: Any = None) -> Iterator[None]:
             display.join()
 
 
-def _show(description: str, done: threading.Event) -> None:
-    first, layout = steps_taken(), "{desc}: {n:,} steps [{elapsed}]"
+def _show(description: str, first: int, done: threading.Event) -> None:
+    layout = "{desc}: {n:,} steps [{elapsed}]"
     with tqdm(desc=description, bar_format=layout, leave=False, delay=DELAY, miniters=0) as bar:
         while not done.wait(REFRESH):
             bar.update(steps_taken() - first - bar.n)

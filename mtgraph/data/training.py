@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.utils import check_random_state
 
 from mtgraph._util.partitions import Partitions, itemwise
@@ -28,6 +29,16 @@ N_FOLDS = 5
 SOFT_DRAWS = 16
 MIN_CLUSTERS = 6
 FEW_FOLDS = 3  # for a model that is costly to refit
+MIN_SAMPLE, ROWS_PER_PARAMETER = 100_000, 200
+RARE_SHARE = 0.25  # of a sample: what its rare labels may take between them
+
+
+def ample_rows(n_parameters: int) -> int:
+    """The rows beyond which more of them could gain only about 1/400 of a nat on a new row.
+
+    Estimating p parameters from n rows costs ``p / 2n`` nats (Akaike, 1973).
+    """
+    return max(MIN_SAMPLE, ROWS_PER_PARAMETER * int(n_parameters))
 
 
 @dataclass(frozen=True)
@@ -148,19 +159,33 @@ class TrainingData:
         """With each weight times its factor, and without the rows whose factor is 0."""
         return replace(self, weights=self.weights * factors)[factors > 0]
 
-    def sample(self, size: int) -> Self:
-        """At most `size` rows that stand for all, with the labels in the same proportions.
+    # Samples, which bound the work on many rows.
 
-        The distinct rows are drawn at even steps of their running weight, in the order of their
-        ranks. So a weight equals a repeat, and the order of the rows does not matter.
+    def sample(self, size: int) -> Self:
+        """At most `size` rows that stand for all: see `sampling_factors`."""
+        return self if len(self) <= size else self.reweighted(self.sampling_factors(size))
+
+    def sampling_factors(self, size: int) -> Array:
+        """(n,): what the weights are multiplied by in a sample. At most `size` are not 0.
+
+        Rows are drawn at even steps of their running weight, in the order of their ranks. So the
+        labels keep their proportions, and the order of the rows does not matter. Rows that have a
+        rare label are drawn more often, and weigh that much less.
         """
-        if len(self) <= size:
-            return self
-        if len(merged := self.merged()) <= size:
-            return merged
-        passed = np.cumsum(merged.weights) * (size / merged.weights.sum())
-        draws = np.diff(np.floor(passed + np.random.default_rng(self.seed).random()), prepend=0)
-        return replace(merged, weights=draws * self.unit_weight)[draws > 0]
+        rate, is_label = size / self.weights.sum(), self.space.n_states == 2
+        boosts = np.ones(len(self))
+        if is_label.any():
+            on = (self.Y if is_label.all() else self.Y[:, np.flatnonzero(is_label)]) > 0
+            wanted = RARE_SHARE * size / is_label.sum()
+            by_label = wanted / np.maximum(rate * (self.weights @ on), 1e-300)
+            if (rare := np.flatnonzero(by_label > 1)).size:
+                rarest = (sparse.csr_array(on[:, rare]) * by_label[rare]).max(axis=1)
+                boosts = dense(rarest).ravel().clip(1, len(self) / size)
+        order, draws = self.distinct_rows().argsort(kind="stable"), np.empty(len(self))
+        passed = np.cumsum((self.weights * boosts)[order])
+        passed = passed * (size / passed[-1]) + np.random.default_rng(self.seed).random()
+        draws[order] = np.diff(np.floor(passed), prepend=0)
+        return draws / boosts * self.unit_weight / self.weights
 
     def with_drawn_labels(self) -> Self:
         """Each row as `SOFT_DRAWS` lighter rows, with soft labels drawn independently as 0 or 1.

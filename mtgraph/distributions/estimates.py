@@ -7,11 +7,13 @@ unless the model has ``inference="approximate"``. What happens to a row depends 
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from mtgraph._util.progress import working
 from mtgraph.data.tables import preview
 from mtgraph.distributions.kind import Answer, Kind
 from mtgraph.errors import ApproximationWarning, IntractableError
@@ -96,7 +98,8 @@ class Query(NamedTuple):
                 missed.extend(places)
             return keep(answer)
 
-        result = map_blocks(on_rows, len(kind), kind.work_per_row + self.work, n_jobs)
+        with working("Predicting") if len(kind) > 1 else nullcontext():
+            result = map_blocks(on_rows, len(kind), kind.work_per_row + self.work, n_jobs)
         if missed:
             message = f"{self._shortfall(sorted(missed), index)} p.error() says by how much."
             warnings.warn(message, ApproximationWarning, stacklevel=4)

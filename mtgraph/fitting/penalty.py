@@ -6,7 +6,7 @@ import numpy as np
 
 from mtgraph import glm
 from mtgraph._util.parameters import check_penalty, is_auto
-from mtgraph.data.training import N_FOLDS, TrainingData
+from mtgraph.data.training import N_FOLDS, TrainingData, ample_rows
 from mtgraph.rows import Array
 
 
@@ -39,7 +39,27 @@ def penalty_for(
     if (given := check_penalty(alpha)) is not None:
         return glm.Penalty(given, l1_ratio=l1_ratio)
     glm.Penalty(l1_ratio=l1_ratio)  # refuses a bad ratio before the search
+    width = max(family.width for family in problem.families)
+    size = ample_rows(width * (problem.X.shape[1] + problem.Z.shape[1]))
+    if len(data) > size and problem.mask is None:  # a mask may leave a response few rows
+        factors = data.sampling_factors(size)
+        problem, data = _reweighted(problem, factors), data.reweighted(factors)
     held_out = data.held_out(n_folds)
     return glm.choose_penalty(
         problem, held_out, ratios, groups=groups, may_differ=may_differ, n_jobs=n_jobs
+    )
+
+
+def _reweighted(problem: glm.Problem, factors: Array) -> glm.Problem:
+    """As `TrainingData.reweighted`."""
+    rows = np.flatnonzero(factors)
+    return glm.Problem(
+        problem.X[rows],
+        problem.Y[rows],
+        problem.families,
+        Z=problem.Z[rows],
+        allowed=problem.allowed,
+        weights=factors[rows, None] * (1 if problem.weights is None else problem.weights[rows]),
+        offset=None if problem.offset is None else problem.offset[rows],
+        unit_weight=problem.unit_weight,
     )

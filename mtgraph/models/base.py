@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mtgraph import losses
 from mtgraph._util.parameters import check_count, is_penalised
+from mtgraph._util.progress import working
 from mtgraph.dask import dispatch
 from mtgraph.data.features import FeatureEncoder, fit_encoder
 from mtgraph.data.schema import describe_fitted
@@ -138,10 +139,11 @@ class Model(ScikitLearnEstimator):
         if offset is not None and not self._takes_offset:
             raise ValueError(f"{type(self).__name__} takes no offset; mt.BayesNet does.")
         raw = RawData(X, y if Y is None else Y, sample_weight, groups, offset)
-        if self._fits_out_of_core and dispatch.is_dask(X) and raw.Y is not None:
-            self._fit_out_of_core(raw, observed, target_names)
-        else:
-            self._fit_raw(raw.checked(self._read_targets(raw.Y, observed, target_names)))
+        with working(f"Fitting {type(self).__name__}", self.verbose):
+            if self._fits_out_of_core and dispatch.is_dask(X) and raw.Y is not None:
+                self._fit_out_of_core(raw, observed, target_names)
+            else:
+                self._fit_raw(raw.checked(self._read_targets(raw.Y, observed, target_names)))
         self.n_outputs_ = self.space_.n_targets  # set last: it marks the model as fitted
         return self
 

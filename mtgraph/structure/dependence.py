@@ -14,6 +14,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import stdtr, stdtrit
 
+from mtgraph._util.progress import working
 from mtgraph.data.features import fit_encoder
 from mtgraph.data.features.columns import FeatureColumns, as_feature_table
 from mtgraph.data.targets import TargetSpace, read_targets
@@ -37,6 +38,7 @@ class _Tests(NamedTuple):
     p: Array
 
 
+@working("Testing dependence")
 def dependence(
     X: Any,
     Y: Any,

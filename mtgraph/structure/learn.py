@@ -15,7 +15,7 @@ from scipy.special import ndtr, ndtri, pdtrc
 from mtgraph._util.parameters import check_count
 from mtgraph.data.tables import preview
 from mtgraph.data.targets import TargetSpace
-from mtgraph.data.training import FEW_FOLDS, TrainingData
+from mtgraph.data.training import FEW_FOLDS, TrainingData, ample_rows
 from mtgraph.graphs import edge_columns
 from mtgraph.rows import Array
 from mtgraph.structure.pairs import WEAK_STRENGTH, PairStatistics
@@ -76,7 +76,8 @@ def learn_edges(
             f"A graph is learned among at most {MAX_COLUMNS:,} targets and states, not "
             f"{n_columns:,}. Give a graph, or use mt.BinaryRelevance or mt.LabelTree."
         )
-    learner = _Learner(data.sample(MAX_CELLS // n_columns), constraints, max_treewidth, n_jobs)
+    n_rows = min(ample_rows(n_columns * (data.X.shape[1] + n_columns)), MAX_CELLS // n_columns)
+    learner = _Learner(data.sample(n_rows), constraints, max_treewidth, n_jobs)
     edges = learner.tree() if graph == "tree" else learner.best()
     return edges if directed else np.unique(np.sort(edges, axis=1), axis=0)
 

@@ -68,8 +68,16 @@ def test_a_sample_keeps_the_labels_in_proportion_and_treats_a_weight_as_repeats(
     weights = np.r_[40, np.ones(59, int)]
     weighted = replace(DATA, weights=1.0 * weights).sample(33)
     repeated = DATA[rng.permutation(np.repeat(np.arange(60), weights))].sample(33)
+    weighted, repeated = weighted.merged(), repeated.merged()
     assert_array_equal(weighted.X, repeated.X)
-    assert_array_equal(weighted.weights, repeated.weights)
-    assert weighted.weights.sum() == 33
+    assert_allclose(weighted.weights, repeated.weights)
+    assert_allclose(weighted.weights.sum(), 33)
     assert_allclose(weighted.weights @ weighted.Y, weights @ DATA.Y / 3, atol=2)
     assert DATA.sample(60) is DATA
+
+
+def test_a_sample_keeps_a_rare_label_at_a_lower_weight():
+    Y = np.column_stack([rng.random(10_000) < 0.5, np.arange(10_000) < 20]) * 1.0
+    sample = TrainingData(rng.normal(size=(10_000, 1)), Y, SPACE, np.ones(10_000)).sample(1000)
+    assert sample.Y[:, 1].sum() >= 19
+    assert_allclose(np.average(sample.Y, 0, sample.weights), Y.mean(axis=0), rtol=0.06)

@@ -15,7 +15,7 @@ from mtgraph import glm
 from mtgraph._util.parameters import check_count, check_penalty
 from mtgraph._util.progress import progress
 from mtgraph.data.targets import TargetSpace, families_of
-from mtgraph.data.training import TrainingData
+from mtgraph.data.training import TrainingData, ample_rows
 from mtgraph.distributions.kind import Kind
 from mtgraph.distributions.kinds.factor import FactorProduct
 from mtgraph.distributions.kinds.mixture import Mixture
@@ -79,6 +79,8 @@ class BernoulliMixture(PenaltyParameters, InferenceParameters, Model):
     def _fit(self, data: TrainingData) -> None:
         check_count(self.n_components, "n_components")
         check_count(self.max_iter, "max_iter")
+        n_scores = self.n_components * (len(data.space.marginal_columns[0]) + 1)
+        data = data.sample(ample_rows(n_scores * (data.X.shape[1] + 1)))
         check_size((len(data), self.n_components, int(data.space.starts[-1])), 16)
         steps = _Steps(data, self.n_components)
         responsibilities = steps.start()

@@ -15,25 +15,33 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from mtgraph import glm
 from mtgraph._util.parameters import check_count
 from mtgraph.data.targets import TargetSpace
 from mtgraph.data.training import TrainingData
 from mtgraph.distributions.kind import Kind
 from mtgraph.distributions.kinds.mixture import Mixture
 from mtgraph.distributions.kinds.table import Table
+from mtgraph.distributions.outcomes import as_keys
 from mtgraph.fitting.em import impute
 from mtgraph.fitting.forest import Forest, grow_trees, one_hot, split_targets, usual_tries
+from mtgraph.fitting.trees import Trees
 from mtgraph.glm.separation import PSEUDO_COUNT
 from mtgraph.models.base import Model
 from mtgraph.models.directed.bayes_net import BinaryRelevance, ClassifierChain, fit_member
+from mtgraph.models.label_sets.softmax import refined_softmax
 from mtgraph.models.parameters import InferenceParameters, PenaltyParameters, estimator_dataclass
 from mtgraph.models.states import indicators
 from mtgraph.rows import Array, Lazy, Matrix, dense
 
 N_IMPUTATIONS = 10
 MIN_DISTINCT_ROWS = 40  # fewer are kinds of row, which new rows will be of too
-MAX_SCORES = 10**8  # rows times label sets
+MAX_SCORES = 10**8  # rows times label sets, held at once
+SAMPLE_SCORES, MIN_SAMPLE = 2**24, 10_000  # beyond both, the softmax starts on a sample
+MAX_PASS_WORK = 10**11  # multiplications in one pass over all the rows
+MAX_TREE_ROWS = 2**24  # summed over a forest's trees
 MAX_COEFFICIENTS = 5 * 10**7
 UNSMOOTHED = 1e-8  # scales the unseen share at alpha=0; with none, evidence could be impossible
 SMOOTHING = 0.005  # a forest's weight on the sets' overall frequencies, so that none is impossible
@@ -66,16 +74,17 @@ class SeenSetsModel(InferenceParameters, Model):
     def _count_sets(self, data: TrainingData, complete: TrainingData) -> Array:
         """Set `outcomes_` and `unseen_share_`, and return each `complete` row's set."""
         codes = complete.Y.astype(complete.space.dtype)
-        self.outcomes_, set_of_row = np.unique(codes, axis=0, return_inverse=True)
-        counts = np.bincount(set_of_row.ravel(), complete.counts)
+        keys = as_keys(codes.astype(codes.dtype.newbyteorder(">")))  # these sort as the rows do
+        _, firsts, set_of_row = np.unique(keys, return_index=True, return_inverse=True)
+        self.outcomes_ = codes[firsts]
+        counts = np.bincount(set_of_row, complete.counts)
         is_seen_once = counts < 1.5
         if (units := _independent_units(data, complete)) is not None:
-            pairs = np.unique(np.column_stack([set_of_row.ravel(), units]), axis=0)
-            is_seen_once |= np.bincount(pairs[:, 0]) == 1
+            is_seen_once |= np.bincount(set_of_row, units != units[firsts][set_of_row]) == 0
         singletons = counts[is_seen_once].sum()
         share = float((singletons + PSEUDO_COUNT) / (counts.sum() + 2 * PSEUDO_COUNT))
         self.unseen_share_ = share if len(counts) < complete.space.n_outcomes else 0.0
-        return set_of_row.ravel()
+        return set_of_row
 
     def _fit_independent(self, data: TrainingData, **penalty: Any) -> None:
         self.independent_ = fit_member(BinaryRelevance(n_jobs=self.n_jobs, **penalty), data)
@@ -128,7 +137,12 @@ class LabelPowerset(PenaltyParameters, SeenSetsModel):
         complete = completed(data, self.alpha)
         set_of_row = self._count_sets(data, complete)
         n_sets = len(self.outcomes_)
-        if n_sets * len(complete) > MAX_SCORES:
+        sets = replace(complete, Y=set_of_row[:, None] * 1.0, space=TargetSpace.of_states([n_sets]))
+        is_softmax = self.estimator is None and n_sets > 2
+        n_rows = max(SAMPLE_SCORES // n_sets, MIN_SAMPLE) if is_softmax else len(sets)
+        work = n_sets * (sets.X.size + 20 * len(sets))  # a score's exponential counts for 20
+        is_sampled = len(sets) > 2 * n_rows and work <= MAX_PASS_WORK
+        if n_sets * (n_rows if is_sampled else len(sets)) > MAX_SCORES:
             raise ValueError(
                 f"{n_sets:,} label sets in {len(data):,} rows are too many for LabelPowerset. "
                 "Use mt.ClassifierChain or mt.BernoulliMixture."
@@ -142,8 +156,14 @@ class LabelPowerset(PenaltyParameters, SeenSetsModel):
             self.unseen_share_ *= UNSMOOTHED
         penalty = {"alpha": self.alpha, "l1_ratio": self.l1_ratio}
         softmax = BinaryRelevance(estimator=self.estimator, n_jobs=self.n_jobs, **penalty)
-        sets = replace(complete, Y=set_of_row[:, None] * 1.0, space=TargetSpace.of_states([n_sets]))
-        self.classifier_ = fit_member(softmax, sets)
+        sample = sets.sample(n_rows) if is_sampled else sets
+        self.classifier_ = fit_member(softmax, sample)
+        if is_sampled:
+            chosen = glm.Penalty(softmax.alpha_, l1_ratio=softmax.l1_ratio_)
+            fitted = refined_softmax(
+                softmax.factors_.coefficients, chosen, sets, sample, self.n_jobs
+            )
+            softmax.factors_ = replace(softmax.factors_, coefficients=fitted)
         self._fit_independent(data, **penalty)
 
     @property
@@ -202,20 +222,33 @@ class JointForest(SeenSetsModel):
         check_count(self.n_estimators, "n_estimators")
         complete = completed(data)
         set_of_row = self._count_sets(data, complete)
-        trees = grow_trees(
-            complete.X,
-            split_targets(indicators(data.space, complete.Y), data.seed),
-            complete.weights,
-            n_trees=self.n_estimators,
-            leaf_size=self._leaf_size(len(complete)),
-            n_tried=self._n_tried,
-            seed=data.seed,
-            n_jobs=self.n_jobs,
-        )
         sets = one_hot(set_of_row, len(self.outcomes_))
-        self.leaves_ = Forest.of(
-            trees, trees.leaves(complete.X, self.n_jobs), sets, complete.weights
-        )
+        targets = split_targets(indicators(data.space, complete.Y), data.seed)
+
+        def grow(part: int, rows: Any, n_trees: int) -> Forest:
+            X, weights = complete.X[rows], complete.weights[rows]
+            trees = grow_trees(
+                X,
+                targets[rows],
+                weights,
+                n_trees=n_trees,
+                leaf_size=self._leaf_size(len(weights)),
+                n_tried=self._n_tried,
+                seed=data.seed + part,
+                n_jobs=self.n_jobs,
+            )
+            return Forest.of(trees, trees.leaves(X, self.n_jobs), sets[rows], weights)
+
+        # Many rows are dealt out among the trees, as in pasting (Breiman, 1999).
+        n_rows, n_trees = len(complete), self.n_estimators
+        n_parts = min(math.ceil(n_rows * n_trees / MAX_TREE_ROWS), n_trees)
+        owners = np.random.default_rng(data.seed).permutation(n_rows) % n_parts
+        forests = [
+            grow(part, np.flatnonzero(owners == part), len(range(part, n_trees, n_parts)))
+            for part in range(n_parts)
+        ]
+        values = sparse.vstack([forest.values for forest in forests], format="csr")
+        self.leaves_ = Forest(Trees.joined([forest.trees for forest in forests]), values)
         self.frequencies_ = complete.weights @ sets / complete.weights.sum()
         self._fit_independent(data)
 

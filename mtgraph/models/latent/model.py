@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from mtgraph._util.parameters import is_auto
 from mtgraph.data.tables import index_of, require_same_rows
 from mtgraph.data.targets import TargetSpace, encode, evidence_from_codes, families_of
-from mtgraph.data.training import RawData, TrainingData
+from mtgraph.data.training import RawData, TrainingData, ample_rows
 from mtgraph.distributions.kind import Kind
 from mtgraph.errors import Option, OptionError
 from mtgraph.models.base import Model
@@ -183,6 +183,8 @@ class LatentFactors(InferenceParameters, Model, _PositionalOrder):
         n_factors = self._starting_factors(data.space)
         traits = read_traits(self.traits, data.space)
         self._check_size(data.X.shape[1], data.space.n_targets)
+        if not self.study_.groups:  # each level needs its own rows
+            data = data.sample(ample_rows(data.space.n_targets * (2 * data.X.shape[1] + n_factors)))
         data = data.merged()
         X, weights = self._raw_features(data), data.weights
         spatial, groups = (self._places(c) for c in (self.study_.spatial, self.study_.groups))

@@ -6,13 +6,14 @@ coordinates, and the diagonal G keeps a share of each. The three models differ o
 
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from mtgraph._util.parameters import check_penalty
-from mtgraph.data.training import TrainingData
+from mtgraph.data.training import TrainingData, ample_rows
 from mtgraph.fitting.linear import LinearMap
 from mtgraph.fitting.out_of_fold import out_of_fold
 from mtgraph.models.parameters import estimator_dataclass
@@ -112,17 +113,24 @@ def fit_shrunk(data: TrainingData, alpha: Any, shares: Shares, n_jobs: int | Non
     def candidates(coordinates: Coordinates, n_slopes: float) -> Array:
         return np.array(shares(coordinates.squared_correlations, n_slopes, coordinates.n_rows))
 
-    def fit_predict(training: TrainingData, X: Matrix) -> Array:
-        fits = canonical_coordinates(training, [*map(ridge_solver(training, n_jobs).solve, alphas)])
-        sized = zip(fits, sizes, strict=True)
-        return np.array([fit.predictions(candidates(fit, size), X) for fit, size in sized])
+    def fit_predict(penalties: slice, kept: slice, training: TrainingData, X: Matrix) -> Array:
+        solve = ridge_solver(training, n_jobs).solve
+        fits = canonical_coordinates(training, [*map(solve, alphas[penalties])])
+        sized = zip(fits, sizes[penalties], strict=True)
+        return np.array([fit.predictions(candidates(fit, size)[kept], X) for fit, size in sized])
 
-    held_out = out_of_fold(fit_predict, data, (len(alphas), len(shares(np.ones(0), 0, 1))))
-    errors = np.array([overall_error(predictions, data) for predictions in held_out])
+    sample = data.sample(ample_rows(data.X.shape[1] * data.Y.shape[1]))
+    shape = len(alphas), len(shares(np.ones(0), 0, 1))
+    trials = out_of_fold(partial(fit_predict, slice(None), slice(None)), sample, shape)
+    errors = np.array([overall_error(predictions, sample) for predictions in trials])
     penalty, candidate = np.unravel_index(errors.argmin(), errors.shape)
+    held_out = trials[penalty, candidate]
+    if sample is not data:
+        only = slice(penalty, penalty + 1), slice(candidate, candidate + 1)
+        held_out = out_of_fold(partial(fit_predict, *only), data, (1, 1))[0, 0]
     (best,) = canonical_coordinates(data, [solver.solve(alphas[penalty])])
     chosen = candidates(best, sizes[penalty])[candidate]
-    return ShrunkFit(best, float(alphas[penalty, 0]), chosen, held_out[penalty, candidate])
+    return ShrunkFit(best, float(alphas[penalty, 0]), chosen, held_out)
 
 
 def curds_and_whey(squares: Array, n_slopes: float, n_rows: float) -> list[Array]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from mtgraph.data.features import Scaling
 from mtgraph.data.targets import Targets
-from mtgraph.data.training import TrainingData
+from mtgraph.data.training import TrainingData, ample_rows
 from mtgraph.distributions.kind import Kind
 from mtgraph.distributions.kinds.normal import Normal
 from mtgraph.fitting.out_of_fold import combine_folds, out_of_fold
@@ -85,6 +85,7 @@ class Stacking(PenaltyParameters, LabelsOrNumbers):
         self.levels_ = self._stack(first, data)
         self.covariance_ = None
         if is_gaussian:  # only refitting both levels gives errors on truly unseen rows
+            data = data.sample(ample_rows(data.Y.shape[1] * (data.X.shape[1] + data.Y.shape[1])))
             held_out = out_of_fold(
                 lambda rest, X: self._stack(self._fit_level(rest, self.alpha_), rest).means(X), data
             )

@@ -18,7 +18,7 @@ from mtgraph._util.parameters import is_auto
 from mtgraph._util.progress import progress
 from mtgraph._util.search import follow_path
 from mtgraph.data.features import shifted, sparing_center
-from mtgraph.data.training import FEW_FOLDS, TrainingData
+from mtgraph.data.training import FEW_FOLDS, TrainingData, ample_rows
 from mtgraph.distributions.base import Distribution
 from mtgraph.distributions.kinds.factor import FactorProduct
 from mtgraph.inference import engine_for
@@ -117,7 +117,16 @@ class StructuredSVM(UndirectedModel):
         self.non_empty_ = margin.judges_overlap and bool((data.Y == 1).any(axis=1).all())
         augmented_mode = LossAugmentedMode(layout, engine, margin, non_empty=self.non_empty_)
         solver = partial(self._solver, augmented_mode, data, _filled(data, layout))
-        self.alpha_ = self._choose_alpha(solver, data) if is_auto(self.alpha) else float(self.alpha)
+        if is_auto(self.alpha):
+            sample = data.sample(ample_rows(layout.n_columns * data.X.shape[1] + layout.n_pairs))
+            of_sample = solver
+            if sample is not data:
+                of_sample = partial(self._solver, augmented_mode, sample, _filled(sample, layout))
+            # The same penalty for each row, since a weaker one would only slow the solver.
+            scale = float(data.weights.sum() / sample.weights.sum())
+            self.alpha_ = self._choose_alpha(of_sample, sample) * scale
+        else:
+            self.alpha_ = float(self.alpha)
 
         final = solver(data.weights)
         rounds = progress(iter(range(MAX_ROUNDS)), "SVM", self.verbose)

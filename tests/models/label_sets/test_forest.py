@@ -57,3 +57,16 @@ def test_gaps_are_filled_from_the_other_labels():
     repeated[::2, 1] = np.nan
     predicted = mt.JointForest(30).fit(X[:200], repeated[:200]).predict(X[200:])
     assert (predicted[:, 1] == Y[200:, 0]).mean() > 0.85
+
+
+def test_many_rows_are_dealt_out_among_the_trees(monkeypatch):
+    monkeypatch.setattr("mtgraph.models.label_sets.seen_sets.MAX_TREE_ROWS", 100 * 50)
+    model = mt.JointForest(50).fit(X, Y)
+    assert model.leaves_.trees.n_trees == 50
+    assert model.leaves_.trees.n_leaves <= 50 * 100 / 2
+    new = np.random.default_rng(1).normal(size=(500, 3))
+    errors = [
+        np.mean((forest.predict_proba(new)[:, 0] - (new[:, 0] * new[:, 1] > 0)) ** 2)
+        for forest in (model, mt.JointForest(50).fit(X[:100], Y[:100]))
+    ]
+    assert errors[0] < errors[1] < 0.25  # so it learns from more rows than one tree sees

@@ -76,3 +76,22 @@ def test_copies_of_a_row_do_not_make_its_label_set_look_common(model, jitter):
     copies = X.repeat(3, axis=0) + jitter * rng.normal(size=(600, 10))
     expected = model.fit(X, Y).unseen_share_
     assert model.fit(copies, Y.repeat(3, axis=0)).unseen_share_ == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_powerset_that_starts_on_a_sample_ends_at_the_fit_to_all_rows(form, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(3000, 3)), rng.integers(1, 3, 3000)
+    Y = X @ rng.normal(size=(3, 5)) + rng.logistic(size=(3000, 5)) > 1
+    model = mt.LabelPowerset(alpha=1, standardize=False)
+    expected = model.fit(X, Y, weights).predict_distribution(X).log_prob(Y)
+    monkeypatch.setattr("mtgraph.models.label_sets.seen_sets.SAMPLE_SCORES", 0)
+    monkeypatch.setattr("mtgraph.models.label_sets.seen_sets.MIN_SAMPLE", 100)
+    found = model.fit(form(X), Y, weights).predict_distribution(X).log_prob(Y)
+    assert 0 < np.abs(found - expected).mean() < 0.02
+
+
+def test_too_many_label_sets_are_refused():
+    rng = np.random.default_rng(0)
+    with pytest.raises(ValueError, match=r"too many .*ClassifierChain"):
+        mt.LabelPowerset().fit(rng.normal(size=(11_000, 1)), rng.integers(2, size=(11_000, 30)))
