@@ -37,7 +37,9 @@ NETWORK_WORK = 2 * 10**6  # steps times the sum of features and labels
 BOOSTED_TREES = 150
 
 MAX_BOOSTED_LABELS = 64
-MAX_BOOSTED_VALUES = 2**25  # of X, which boosting makes dense
+MAX_BOOSTED_VALUES, MAX_BOOSTED_COLUMNS = 2**25, 2000  # of X; past both, few splits find anything
+MAX_FOREST_ROWS = 200_000  # beyond, it adds nothing to boosting and the network
+MIN_NETWORK_ROWS = 15_000
 MAX_NETWORK_ENDS = 20_000  # features and labels
 
 
@@ -123,10 +125,11 @@ class AutoClassifier(InferenceParameters, Model):
         members, held_out = {}, {}
         explained: dict[str, float] = {}
         words = word_geometry(data, self.squashing_)
-        plan = within_budget(_plan(task, words, self.effort, self.n_jobs), task)
+        plan = _plan(task, words, self.effort, self.n_jobs)
         for name, fit in progress(plan.items(), "Fitting members", self.verbose):
             # Boosting is slow, and seldom helps unless the forest beats the Gaussian kernel.
-            if name != "boosting" or explained["forest"] > explained.get("Gaussian kernel", -1):
+            is_smooth = explained.get("forest", 1) <= explained.get("Gaussian kernel", -1)
+            if name != "boosting" or task.n_apart or not is_smooth:
                 members[name], held_out[name] = fit()
                 explained[name] = _explained(task, held_out[name])
         self.member_names_: tuple[str, ...] = tuple(members)
@@ -150,17 +153,24 @@ def _plan(
     n_trees = int(np.clip(TREE_ROWS / n_rows, 30, 300) * effort) + 1
     is_weighted = words is not None and not words.unit_rows  # X is TF-IDF already
     plan = landmark_plan(task, words.column_weights if words and is_weighted else None)
-    plan["forest"] = partial(fit_forest, task, n_trees, max(3, n_rows // 10_000), n_jobs)
+    plan = within_budget(plan, task)
+    if n_rows <= MAX_FOREST_ROWS or not task.n_apart:
+        plan["forest"] = partial(fit_forest, task, n_trees, max(3, n_rows // 10_000), n_jobs)
     if task.coarse_folds[:, : task.n_validation].all(axis=1).any():  # the rest need a second fold
         return plan
     if words is not None:
         plan["words"] = partial(fit_words, task, words, n_jobs)
     if words is None or (not is_weighted and X.size * n_labels <= LINEAR_WORK * effort):
         plan["linear"] = partial(fit_linear, task, n_jobs)
-    if n_labels <= MAX_BOOSTED_LABELS and n_rows * X.shape[1] <= MAX_BOOSTED_VALUES:
+    if task.n_apart:  # one model takes the place of five, and has more to learn
+        effort *= 3
+    is_narrow = n_rows * X.shape[1] <= MAX_BOOSTED_VALUES or X.shape[1] <= MAX_BOOSTED_COLUMNS
+    if n_labels <= MAX_BOOSTED_LABELS and is_narrow:
         plan["boosting"] = partial(fit_boosting, task, int(BOOSTED_TREES * effort) + 1, n_jobs)
-    if task.data.space.hierarchy and X.shape[1] + n_labels <= MAX_NETWORK_ENDS:
-        n_steps = min(n_rows // 2, NETWORK_WORK // (X.shape[1] + n_labels), 3000)
+    has_ample_rows = n_rows >= max(MIN_NETWORK_ROWS, 20 * X.shape[1])
+    if (task.data.space.hierarchy or has_ample_rows) and X.shape[1] + n_labels <= MAX_NETWORK_ENDS:
+        most_steps = int(np.clip(n_rows // 20, 3000, 10_000))
+        n_steps = min(n_rows // 2, NETWORK_WORK // (X.shape[1] + n_labels), most_steps)
         plan["networks"] = partial(fit_perceptrons, task, int(n_steps * effort) + 1, n_jobs)
     return plan
 

@@ -1,6 +1,7 @@
 """What changes when the rows or the labels are too many for the usual members."""
 
 import math
+from itertools import islice
 from typing import Any, TypeVar
 
 from scipy import sparse
@@ -17,7 +18,7 @@ N_LABEL_TREES = 3  # at effort 1
 MAX_CELLS = {2000: 2**23, 256: 2**26, 64: 2**28}
 
 CHEAP_LANDMARKS = 6000
-MIN_LANDMARK_SHARE = 0.6  # of the rows, for a costly kernel to match members that see them all
+MOST_ROWS, SOME_ROWS = 0.6, 0.08  # as shares that are landmarks
 
 
 def suits_label_trees(data: TrainingData) -> bool:
@@ -42,13 +43,13 @@ def fit_label_trees(
     return trees.fit(data.X, data.targets, data.weights, data.groups)
 
 
-def within_budget(plan: dict[str, Fit], task: Task) -> dict[str, Fit]:
-    """The `plan`, without the kernels that cost more than they add."""
-    if task.n_validation <= CHEAP_LANDMARKS:
-        return plan
-    kernels = [name for name in plan if name.endswith("kernel") or name == "neighbours"]
-    if task.n_validation >= MIN_LANDMARK_SHARE * len(task.data):
-        if not sparse.issparse(task.data.X):
-            return plan
-        kernels.remove("direction kernel")
-    return {name: fit for name, fit in plan.items() if name not in kernels}
+def within_budget(landmark_fits: dict[str, Fit], task: Task) -> dict[str, Fit]:
+    """Those of the fits on landmarks, the best first, that add enough for their cost.
+
+    The cost is cubic in the landmarks, and the gain falls as the other members see more rows.
+    """
+    share, is_sparse = task.n_validation / len(task.data), sparse.issparse(task.data.X)
+    if task.n_validation <= CHEAP_LANDMARKS or (share >= MOST_ROWS and not is_sparse):
+        return landmark_fits
+    is_useful = share >= (MOST_ROWS if is_sparse else SOME_ROWS)
+    return dict(islice(landmark_fits.items(), int(is_useful)))

@@ -38,7 +38,7 @@ class LinearMember:
 
 def fit_linear(task: Task, n_jobs: int | None) -> tuple[LinearMember, Scores]:
     """The member and its held-out scores."""
-    X, weights, folds = task.data.X, task.data.weights, task.coarse_folds
+    X, weights, folds = task.data.X, task.data.weights, task.refit_folds
 
     def fit(X: Matrix, rows: Rows, start: glm.Coefficients | None) -> glm.Coefficients:
         problem = glm.Problem(X[rows], task.labels[rows], weights=weights[rows])
@@ -50,7 +50,7 @@ def fit_linear(task: Task, n_jobs: int | None) -> tuple[LinearMember, Scores]:
         return weights[rows] @ np.nansum(log_expit(margins), axis=1)
 
     whole = glm.Problem(X, task.labels, weights=weights)
-    penalty = glm.choose_penalty(whole, folds, L1_RATIO, n_jobs=n_jobs)
+    penalty = glm.choose_penalty(whole, task.coarse_folds, L1_RATIO, n_jobs=n_jobs)
     fitted, unsquashes = fit(X, slice(None), None), False
     # Squashing tames outliers, but bends an effect that is truly linear.
     if len(weights) >= MIN_ROWS_EACH * X.shape[1] > 0 and abs(X).max() > 1:
@@ -84,7 +84,8 @@ class FoldMean:
         return Scores.split(mean, mean.shape[1])
 
     def __str__(self) -> str:
-        return f"{len(self.models)} times {self.description}"
+        times = f"{len(self.models)} times " if len(self.models) > 1 else ""
+        return times + self.description
 
 
 def fit_fold_mean(
@@ -97,10 +98,10 @@ def fit_fold_mean(
 
     def without(fold: int) -> Any:
         generator = np.random.default_rng([task.data.seed, fold])
-        return fit(task.data.weights * ~task.coarse_folds[fold], generator)
+        return fit(task.data.weights * ~task.refit_folds[fold], generator)
 
-    models = map_threads(without, range(len(task.coarse_folds)), n_jobs)
+    models = map_threads(without, range(len(task.refit_folds)), n_jobs)
     held_out = task.held_out_scores(
-        task.coarse_folds, lambda fold: FoldMean((models[fold],), description), with_sets=False
+        task.refit_folds, lambda fold: FoldMean((models[fold],), description), with_sets=False
     )
     return FoldMean(tuple(models), description), held_out

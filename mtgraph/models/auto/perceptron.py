@@ -8,13 +8,14 @@ from scipy.special import logit
 
 from mtgraph.models.auto.members import FoldMean, fit_fold_mean
 from mtgraph.models.auto.task import Scores, Task
-from mtgraph.rows import Array, Matrix, dense
+from mtgraph.rows import Array, Matrix, dense, stop_if_cancelled
 
 WIDTH = 256
 BATCH_SIZE = 128
-LEARNING_RATE = 3e-3
+LEARNING_RATES = 1e-2, 3e-3  # without dropout, and with all of it
 INPUT_LENGTH = 8.0  # of a typical row, after scaling
 INPUT_DROPOUT, HIDDEN_DROPOUT = 0.2, 0.7
+AMPLE_ROWS = 150  # for each feature. With more, a network overfits less, and dropout falls
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +48,14 @@ def _train(task: Task, n_steps: int, weights: Array, generator: np.random.Genera
     network = [values.astype(np.float32) for values in start]
     means, squares = ([np.zeros_like(values) for values in network] for _ in range(2))
     batches = generator.choice(len(weights), (n_steps, BATCH_SIZE), p=weights / weights.sum())
+    caution = min(AMPLE_ROWS * X.shape[1] / len(weights), 1.0)
+    fastest = float(np.interp(caution, [0, 1], LEARNING_RATES))
     for step, rows in enumerate(batches, 1):
+        stop_if_cancelled()
         inputs = (scale * dense(X[rows])).astype(np.float32)
-        gradients = _gradients(network, inputs, labels[rows], generator)
+        gradients = _gradients(network, inputs, labels[rows], caution, generator)
         unbiased = (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
-        rate = LEARNING_RATE * unbiased * min(1, 2 * (1 - step / n_steps))
+        rate = fastest * unbiased * min(1, 2 * (1 - step / n_steps))
         for values, mean, square, gradient in zip(network, means, squares, gradients, strict=True):
             mean += 0.1 * (gradient - mean)
             square += 0.01 * (gradient * gradient + 1e-20 - square)
@@ -61,7 +65,7 @@ def _train(task: Task, n_steps: int, weights: Array, generator: np.random.Genera
 
 
 def _gradients(
-    network: list[Array], X: Array, labels: Array, generator: np.random.Generator
+    network: list[Array], X: Array, labels: Array, caution: float, generator: np.random.Generator
 ) -> list[Array]:
     """Of the observed `labels`' mean log-loss, under dropout (Srivastava and others 2014)."""
 
@@ -69,9 +73,9 @@ def _gradients(
         return (generator.random(shape, np.float32) >= share) * np.float32(1 / (1 - share))
 
     A, a, B, b = network
-    X = X * dropout(X.shape, INPUT_DROPOUT)
+    X = X * dropout(X.shape, caution * INPUT_DROPOUT)
     sums = X @ A + a
-    slopes = (sums > 0) * dropout(sums.shape, HIDDEN_DROPOUT)
+    slopes = (sums > 0) * dropout(sums.shape, caution * HIDDEN_DROPOUT)
     hidden = sums * slopes
     errors = (0.5 + 0.5 * np.tanh((hidden @ B + b) / 2) - labels) / len(X)
     errors[np.isnan(labels)] = 0

@@ -20,6 +20,7 @@ FINE_FOLDS = 2 * N_FOLDS  # for the members whose held-out scores need no refit
 MAX_LISTED_SETS = 2048
 MIN_REPEATED_SHARE = 0.05  # of rows whose set recurs, for sets to be worth listing
 MAX_VALIDATION_LABELS = 2**24
+MIN_APART_ROWS = 5000
 
 MAX_SPARSE_DENSITY = 0.2
 
@@ -55,6 +56,9 @@ class Task:
         K for a row whose set is not listed.
     n_validation : int
         So many of the first rows are the validation rows, which get held-out scores.
+    n_apart : int
+        If the rows are many, so many of the first are unrelated to the rest, and include the
+        validation rows. Else 0.
     """
 
     data: TrainingData
@@ -62,18 +66,22 @@ class Task:
     sets: Array
     set_of_row: Array
     n_validation: int
+    n_apart: int
 
     @classmethod
     def of(cls, data: TrainingData, most_validation: int) -> Self:
         check_size((data.Y.shape[0], len(data.space.marginal_columns[0])), 32)
         if data.groups is not None and not np.ptp(data.groups):  # a lone group cannot be held out
             data = replace(data, groups=None)
-        data = data.merged_by_fold(FINE_FOLDS)
+        data, is_apart = _dealt(data, max(most_validation, MIN_APART_ROWS))
         order = np.random.default_rng(data.seed).permutation(len(data))
+        order, n_apart = order[np.argsort(~is_apart[order], kind="stable")], int(is_apart.sum())
         data = replace(data, Y=dense(data.Y))[order]
         labels = indicators(data.space, data.Y)
-        n_validation = min(len(data), most_validation, MAX_VALIDATION_LABELS // labels.shape[1] + 1)
-        return cls(data, labels, *_listed_sets(data), n_validation)
+        n_validation = min(
+            n_apart or len(data), most_validation, MAX_VALIDATION_LABELS // labels.shape[1] + 1
+        )
+        return cls(data, labels, *_listed_sets(data), n_validation, n_apart)
 
     @property
     def folds(self) -> Array:
@@ -88,9 +96,14 @@ class Task:
 
     @cached_property
     def coarse_folds(self) -> Array:
-        """(5 or fewer, n): the same for pairs of fine folds, for the models that are refitted."""
+        """(5 or fewer, n): the same for pairs of fine folds."""
         coarse = self.folds % N_FOLDS
         return coarse == np.arange(coarse.max() + 1)[:, None]
+
+    @cached_property
+    def refit_folds(self) -> Array:
+        """The coarse folds; or, as one refit is then enough, only the rows that are apart."""
+        return np.arange(len(self.data))[None] < self.n_apart if self.n_apart else self.coarse_folds
 
     @cached_property
     def in_set(self) -> Matrix:
@@ -127,6 +140,21 @@ class Task:
             np.broadcast_to(np.nan, (self.n_validation, n_labels + with_sets * len(self.sets))),
         )
         return Scores.split(scores.astype(np.float32), n_labels)
+
+
+def _dealt(data: TrainingData, n_rows: int) -> tuple[TrainingData, Array]:
+    """`data` merged within its fine folds, and a mask of about `n_rows` rows to set apart.
+
+    None are, unless they and their relatives are a small share of the rows.
+    """
+    n_parts = (data.distinct_rows().max() + 1) // n_rows if len(data) >= N_FOLDS * n_rows else 0
+    if n_parts >= N_FOLDS and not data.has_replicates():
+        dealt = replace(data, groups=data.folds(FINE_FOLDS * n_parts)).merged()
+        folds, parts = np.divmod(np.asarray(dealt.groups), n_parts)
+        if (is_apart := parts == 0).mean() < 1.5 / N_FOLDS and folds.max() == FINE_FOLDS - 1:
+            return replace(dealt, groups=folds), is_apart
+    data = data.merged_by_fold(FINE_FOLDS)
+    return data, np.zeros(len(data), bool)
 
 
 def _listed_sets(data: TrainingData) -> tuple[Array, Array]:

@@ -83,7 +83,7 @@ class WordMember:
 def _fit_flat(
     task: Task, geometry: Geometry, points: Matrix, n_jobs: int | None
 ) -> tuple[WordMember, Scores]:
-    weights, folds = task.data.weights, task.coarse_folds
+    weights, folds = task.data.weights, task.refit_folds
     ridge, lasso = _choose_penalties(task, points, n_jobs)
 
     def fit(rows: Array) -> WordMember:
@@ -96,7 +96,7 @@ def _fit_flat(
 
 def _choose_penalties(task: Task, points: Matrix, n_jobs: int | None) -> tuple[float, float]:
     """The ridge and lasso penalties of least held-out log-loss, for a sample of the labels."""
-    weights, folds = task.data.weights, task.coarse_folds
+    weights, folds = task.data.weights, task.refit_folds
     commonest = np.argsort(-task.prior.round(9), kind="stable")
     labels = task.labels[:, commonest[:: math.ceil(len(commonest) / LANES)]]
     folds = folds[: np.searchsorted(folds.sum(axis=1).cumsum(), SEARCH_ROWS) + 1]

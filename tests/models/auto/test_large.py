@@ -6,7 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import mtgraph as mt
-from mtgraph.models.auto import large
+from mtgraph.data.targets import TargetSpace
+from mtgraph.data.training import TrainingData
+from mtgraph.models.auto import large, task
+from tests.models.auto.simulations import curved
 from tests.models.auto.test_words import tagged_texts
 
 
@@ -34,3 +37,30 @@ def test_missing_labels_keep_the_members():
     texts, Y = tagged_texts(150, 65)
     Y = np.where(np.eye(*Y.shape), np.nan, Y)
     assert "words" in mt.AutoClassifier(effort=0.01).fit(texts, Y).summary().index
+
+
+@pytest.fixture
+def few_apart(monkeypatch):
+    monkeypatch.setattr(task, "MIN_APART_ROWS", 100)
+
+
+@pytest.mark.usefixtures("few_apart")
+@pytest.mark.parametrize(("n_groups", "n_refits"), [(200, 1), (12, 5)])
+def test_rows_are_set_apart_with_their_groups_if_those_are_small(n_groups, n_refits):
+    groups, rng = np.arange(1000) % n_groups, np.random.default_rng(0)
+    X, Y = np.column_stack([groups, rng.random(1000)]), rng.integers(2, size=(1000, 2)) * 1.0
+    data = TrainingData(X, Y, TargetSpace.of_states([2, 2]), np.ones(1000), groups)
+    dealt = task.Task.of(data, 100)
+    assert len(dealt.refit_folds) == n_refits
+    assert dealt.refit_folds[:, : dealt.n_validation].any(axis=0).all()
+    for held in [*dealt.refit_folds, *dealt.fine_folds]:
+        assert held[: dealt.n_validation].any()
+        assert not np.intersect1d(dealt.data.X[held, 0], dealt.data.X[~held, 0]).size
+
+
+@pytest.mark.usefixtures("few_apart")
+def test_one_refit_comes_close_to_the_true_distribution():
+    (X, Y, _), (X_new, Y_new, truth) = curved(6000), curved(2000, seed=1)
+    model = mt.AutoClassifier(effort=0.1).fit(X, Y)
+    assert "times" not in model.summary().loc["boosting", "chosen"]
+    assert model.predict_distribution(X_new).log_prob(Y_new).mean() > truth.mean() - 0.07

@@ -169,9 +169,7 @@ def test_whitening_keeps_copies_of_a_feature_from_drowning_another(n_rows):
     assert copied / lone == pytest.approx(99 ** (1 - 2 * 0.3), rel=0.35)
 
 
-def test_network_gradients_match_differences(monkeypatch):
-    monkeypatch.setattr(perceptron, "INPUT_DROPOUT", 0)
-    monkeypatch.setattr(perceptron, "HIDDEN_DROPOUT", 0)
+def test_network_gradients_match_differences():
     rng = np.random.default_rng(0)
     X, labels = rng.normal(size=(6, 3)), rng.choice([0, 1, np.nan], (6, 2))
     network, step = ([rng.normal(size=s) for s in [(3, 4), 4, (4, 2), 2]] for _ in range(2))
@@ -181,6 +179,6 @@ def test_network_gradients_match_differences(monkeypatch):
         p = expit(perceptron.Perceptron(moved)(X))
         return -np.nansum(labels * np.log(p) + (1 - labels) * np.log1p(-p)) / len(X)
 
-    gradients = perceptron._gradients(network, X, labels, rng)  # noqa: SLF001
+    gradients = perceptron._gradients(network, X, labels, 0, rng)  # noqa: SLF001
     slope = sum(np.vdot(a, b) for a, b in zip(gradients, step, strict=True))
     assert slope == pytest.approx((loss(1e-6) - loss(-1e-6)) / 2e-6, rel=1e-5)

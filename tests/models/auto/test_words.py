@@ -11,11 +11,11 @@ from sklearn.svm import LinearSVC
 import mtgraph as mt
 
 
-def tagged_texts(n_rows, n_labels):
-    """A row has two tags, or one twice. It uses three of each tag's ten words, among six others."""
+def tagged_texts(n_rows, n_labels, n_telling=3):
+    """A row has two tags, or one twice. It uses some of each tag's ten words, among six others."""
     rng = np.random.default_rng(0)
     tags = rng.integers(n_labels, size=(n_rows, 2))
-    telling = 10 * tags.repeat(3, axis=1) + rng.integers(10, size=(n_rows, 6))
+    telling = 10 * tags.repeat(n_telling, axis=1) + rng.integers(10, size=(n_rows, 2 * n_telling))
     words = np.hstack([telling, rng.integers(max(10 * n_labels, 400), size=(n_rows, 6))])
     texts = [" ".join(f"w{word}" for word in rng.permutation(row)) for row in words]
     return texts, np.eye(n_labels, dtype=int)[tags].max(axis=1)
@@ -23,7 +23,7 @@ def tagged_texts(n_rows, n_labels):
 
 @pytest.mark.parametrize("n_labels", [6, 70])
 def test_at_the_least_effort_it_matches_a_linear_svm(n_labels):
-    texts, Y = tagged_texts(1500, n_labels)
+    texts, Y = tagged_texts(3000, n_labels, n_telling=2)
     X = TfidfVectorizer().fit_transform(texts)
     peer = OneVsRestClassifier(LinearSVC()).fit(X[:1000], Y[:1000]).predict(X[1000:])
     model = mt.AutoClassifier(effort=0.01).fit(texts[:1000], Y[:1000])
