@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import mtgraph as mt
 from mtgraph.cli import files, promises
 from mtgraph.data.tables import index_of, preview
 from mtgraph.data.targets import encode_as_given
+from mtgraph.distributions.outcomes import as_keys
 from mtgraph.io.table import find_columns
 from mtgraph.models.base import Model
 from mtgraph.rows import dense
@@ -55,6 +57,7 @@ class Query:
         self.offset = None if column is None else files.require_numbers(self.X[column], "offset")
         files.note_imputation(self.X)
 
+    @cached_property
     def distribution(self) -> Any:
         if not hasattr(self.model, "predict_distribution"):
             raise ValueError(f"{type(self.model).__name__} gives decisions, and no distribution.")
@@ -69,17 +72,20 @@ class Query:
             files.note(
                 "The guarantee does not cover these decisions: leave out --loss and --given."
             )
-        if self.evidence is None:
+        # A model's own `predict` may do more than decode, as that of tuned thresholds does.
+        has_own_way = type(model).predict is not Model.predict
+        if self.evidence is None and (has_own_way or not hasattr(model, "predict_distribution")):
             values = model.predict(self.X, loss, self.offset)
         else:
-            values = self.distribution().decode(loss or model.default_loss)
+            values = self.distribution.decode(loss or model.default_loss)
         if hasattr(model, "predict_distribution"):
-            _note_estimate(self.distribution(), loss or model.default_loss)
+            _note_estimate(self.distribution, loss or model.default_loss)
         return self.framed(values)
 
     def marginals(self) -> pd.DataFrame:
-        _note_estimate(p := self.distribution(), "marginals")
-        return self.framed(p.marginals(), p.space.marginal_names)
+        values = (p := self.distribution).marginals()
+        _note_estimate(p, "marginals")
+        return self.framed(values, p.space.marginal_names)
 
     def weights_and_groups(self) -> tuple[Any, Any]:
         """Those of the fit, in a file that `is_training`."""
@@ -130,10 +136,10 @@ def predict(
 ) -> None:
     query = Query(**options)
     if top:
-        query.write_by_row((p := query.distribution()).top_labels(top))
+        query.write_by_row((p := query.distribution).top_labels(top))
         _note_estimate(p[:1], "marginals")
     elif value_of_information:
-        values = query.distribution().value_of_information(loss or query.model.default_loss)
+        values = query.distribution.value_of_information(loss or query.model.default_loss)
         files.write_table(query.framed(values), query.output)
     elif tags:
         files.write_table(_as_tags(query, query.decisions(loss)), query.output)
@@ -151,10 +157,12 @@ def _as_tags(query: Query, decisions: pd.DataFrame) -> pd.DataFrame:
     on = dense(encode_as_given(space, decisions)) == 1
     if space.hierarchy and (layout.paths or layout.levels):
         on = space.taxonomy.tips(on)
-    rows, labels = on.nonzero()
-    cells = pd.Series(names[labels]).groupby(rows).agg(mark.join)
-    cells = cells.reindex(range(len(on)), fill_value="").set_axis(decisions.index)
-    return cells.to_frame(layout.label_column or "tags")
+    _, firsts, set_of_row = np.unique(
+        as_keys(np.packbits(on, axis=1)), return_index=True, return_inverse=True
+    )
+    labels = names.to_numpy(object)
+    cells = np.array([mark.join(labels[on[row]]) for row in firsts], object)
+    return pd.DataFrame({layout.label_column or "tags": cells[set_of_row]}, decisions.index)
 
 
 def explain(loss: str | None, top: int, targets: str | None, **options: Any) -> None:
@@ -167,7 +175,7 @@ def explain(loss: str | None, top: int, targets: str | None, **options: Any) -> 
 
 def sample(size: int, seed: int | None, **options: Any) -> None:
     query = Query(**options)
-    p = query.distribution()
+    p = query.distribution
     _note_estimate(p, "sample")
     draws = p.sample(size, seed).reshape(len(p) * size, p.space.n_targets)
     table = pd.DataFrame(draws, columns=p.space.columns)

@@ -54,7 +54,7 @@ def write_results(output: str, picture_format: str, colour: str | None, **option
 
 
 def _results(query: Query, colour: Any) -> Iterator[Result]:
-    model, X, Y, p = query.model, query.X, query.found.Y, query.distribution()
+    model, X, Y, p = query.model, query.X, query.found.Y, query.distribution
     while isinstance(model, SingleWrapper):
         model = model.model_
     residuals = pd.DataFrame(np.asarray(mt.residuals(p, Y)), p.index, p.space.columns)

@@ -61,6 +61,8 @@ class Distribution:
     array([[0.857, 1.   ]])
     """
 
+    _last_asked: tuple[Any, bool] = None, False  # "marginals" or a loss, and whether it was exact
+
     def __init__(
         self, kind: Kind, index: pd.Index | None = None, n_jobs: int | None = None
     ) -> None:
@@ -97,7 +99,7 @@ class Distribution:
         """(n, m): P(on), or P(the state that the column names). Others get a column a state."""
         self._require_states("marginals()")
         columns = self.space.marginal_names if self.space.named else None
-        return self.space.label(self._values(_coherent_marginals), self.index, columns)
+        return self.space.label(self._noted("marginals", _coherent_marginals), self.index, columns)
 
     def marginal(self, *targets: Hashable) -> Array:
         """(n, states, ...): the joint table of `targets`. A count has the states off and on."""
@@ -337,8 +339,8 @@ class Distribution:
         space = loss.decision_space(self.space)
         best = partial(decide, loss=loss)
         if space.form == "sparse":
-            return self._values(best, keep=lambda H: sparse.csr_array(space.values(H.values)))
-        return space.decode(self._values(best), self.index)
+            return self._noted(loss, best, lambda H: sparse.csr_array(space.values(H.values)))
+        return space.decode(self._noted(loss, best), self.index)
 
     def risk(self, H: Any, loss: Any = None) -> Array:
         """(n,): the expected `loss` of the decisions `H` (n, m)."""
@@ -378,11 +380,17 @@ class Distribution:
     def is_exact(self, query: Any = "marginals") -> bool:
         """Whether a query, by name, or a loss's decision is exact or proved for every row.
 
-        It finds out by asking, so it costs about as much as the query.
+        It finds out by asking, so it costs about as much as the query, unless that is the
+        `marginals` or the decision that was last asked for.
         """
+        asked, was_exact = self._last_asked
         if isinstance(query, str) and query in TYPICAL_QUERIES:
+            if isinstance(asked, str) and query == asked:
+                return was_exact
             return bool(self._map(lambda block: statistics.exactness(block, query)).all())
         decision = self._decision(query)
+        if self._loss(query) is asked:
+            return was_exact
         return bool(self._map(lambda block: decision(block).exact_by_row).all())
 
     def error(self, query: Any = "marginals") -> Array:
@@ -427,6 +435,21 @@ class Distribution:
         """What to `keep` of an answer within tolerance. `options` are those of `Query`."""
         query = Query(ask, **options)
         return query.run(self.kind, *inputs, keep=keep, index=self.index, n_jobs=self.n_jobs)
+
+    def _noted(
+        self, query: Any, ask: Callable[[Kind], Answer], keep: Callable[[Answer], Any] = _VALUES
+    ) -> Any:
+        """`_values`, noting for `is_exact` what it would find out about the `query`."""
+        are_exact = []
+
+        def noting(block: Kind) -> Answer:
+            answer = ask(block)
+            are_exact.append(answer.exact is True or np.all(answer.exact))
+            return answer
+
+        values = Query(noting).run(self.kind, keep=keep, index=self.index, n_jobs=self.n_jobs)
+        self._last_asked = query, all(are_exact)
+        return values
 
     def _answer(self, ask: Callable[..., Answer], *inputs: Any, **options: Any) -> Answer:
         """`_values`, keeping each row's exactness."""

@@ -71,6 +71,7 @@ class LabelTreeDistribution(Distribution):
             on = self._likely_or_best()
         else:
             return super().decode(loss)
+        self._last_asked = loss, not self._uses_shortlist(loss)
         if space.form == "sparse":
             return on.astype(space.column_values(0, np.zeros(0)).dtype)
         return space.decode(on.toarray().view(np.int8), self.index)
