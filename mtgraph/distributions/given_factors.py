@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from mtgraph.data.targets import TargetSpace
-from mtgraph.distributions.logspace import finite_or_zero
+from mtgraph.distributions.logspace import finite_or_zero, log, log_sigmoid, sigmoid
 from mtgraph.distributions.random_stream import RandomStream
 from mtgraph.distributions.responses import Cells, Responses
+from mtgraph.inference.approximate.couplings import logits
 from mtgraph.rows import Array
 
 
@@ -175,6 +176,82 @@ class GivenFactors:
                 codes += (below <= levels) & (state + 1 < self.space.n_states)
             outcomes += codes
         return outcomes.astype(self.space.dtype)
+
+    # For `factors` (n or 1, D, k) that move the predictors along `directions` (n, m, k).
+
+    def draw_along(self, factors: Array, directions: Array, stream: RandomStream) -> Array:
+        """`draw`, where the evidence favours no state."""
+        return self.draw(self.typical[:, None] + factors @ directions.mT, stream)
+
+    def log_likelihood_along(self, factors: Array, directions: Array) -> Array:
+        """(n, D): that of all the evidence."""
+        return self.log_likelihoods(self.typical[:, None] + factors @ directions.mT).sum(axis=2)
+
+
+class GivenLabels(GivenFactors):
+    """Binary labels under the logit link, which need one logit each and no table of states.
+
+    Draws and importance weights are in single precision, which is several times as fast.
+    """
+
+    def log_likelihoods(self, predictors: Array) -> Array:
+        if self.log_weights is None:
+            return np.zeros(predictors.shape)
+        signs, leads, peaks = self._evidence
+        logs = _log_shares(self._logits(predictors) * signs, leads)
+        return np.where(leads > 0, logs, 0.0) + peaks
+
+    def log_likelihood_along(self, factors: Array, directions: Array) -> Array:
+        if self.log_weights is None or not factors.shape[2]:  # without factors it is exact
+            return super().log_likelihood_along(factors, directions)
+        signs, leads, peaks = self._evidence
+        logs = _log_shares(self._logits_along(factors, directions, signs), leads)
+        return (logs @ (leads.mT > 0).astype(np.float32))[..., 0] + peaks.sum(axis=2)
+
+    def shares(self, predictors: Array) -> Array:
+        steered, shares = self._logits(predictors), np.empty((*predictors.shape, 2))
+        if self.log_weights is not None:
+            steered += logits(self.log_weights)[:, None]
+        shares[..., 0], shares[..., 1] = sigmoid(-steered), sigmoid(steered)
+        if self.log_weights is not None:
+            shares *= (self.log_weights > -np.inf).reshape(len(shares), 1, *shares.shape[2:])
+        return shares
+
+    def draw_along(self, factors: Array, directions: Array, stream: RandomStream) -> Array:
+        """A label is on if its logit exceeds a logistic variate."""
+        n_rows, m = self.typical.shape
+        levels = stream[1].stratified_singles(n_rows, factors.shape[1], m)
+        variates = np.ascontiguousarray(log(levels / (1 - levels)).mT)
+        return (self._logits_along(factors, directions) > variates).view(np.int8)
+
+    @cached_property
+    def _evidence(self) -> tuple[Array, Array, Array]:
+        """(n, 1, m) each: 1 if it favours on and else -1; by how much; that state's log-weight."""
+        assert self.log_weights is not None
+        steers = logits(self.log_weights)[:, None]
+        peaks = np.maximum(self.log_weights[:, None, ::2], self.log_weights[:, None, 1::2])
+        return np.where(steers > 0, 1.0, -1.0), np.abs(steers), peaks
+
+    def _logits(self, predictors: Array) -> Array:
+        found = self._bent(predictors) + self.responses.thresholds[:, 0]
+        found *= self._noise_effects[0]
+        return found
+
+    def _logits_along(self, factors: Array, directions: Array, signs: Array | float = 1.0) -> Array:
+        slopes = directions.mT * self._noise_effects[0] * signs
+        found = factors.astype(np.float32) @ slopes.astype(np.float32)
+        found += np.clip(self._logits(self.typical[:, None]) * signs, -1e30, 1e30).astype(
+            np.float32
+        )
+        return found
+
+
+def _log_shares(favoured: Array, leads: Array) -> Array:
+    """(n, D, m): ``log(p + (1 - p) exp(-leads))``, for p's logits and `leads` (n, 1, m) > 0."""
+    found = log_sigmoid(favoured)
+    if (soft := np.flatnonzero(((leads > 0) & (leads < np.inf)).any(axis=(0, 1)))).size:
+        found[..., soft] -= log_sigmoid(favoured[..., soft] + leads[..., soft])
+    return found
 
 
 def bent(predictors: Array, knees: Array) -> Array:

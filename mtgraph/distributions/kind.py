@@ -253,6 +253,11 @@ class Kind(ABC):
     def work_per_listed_row(self) -> int:
         """The same for `weighted_outcomes`."""
 
+    @property
+    def ancestral_order(self) -> Array:
+        """(m,): the targets in an order in which evidence on the first few costs least."""
+        return np.arange(self.space.n_targets)
+
     # Effort. The kinds in `row_fields` share it.
 
     @property

@@ -5,6 +5,7 @@ take all the weight. Its draws then start Markov chains, which do look. The evid
 comes from both samples, by bridge sampling (Bennett, 1976; Meng and Wong, 1996).
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,16 +68,16 @@ def first_outcomes(pool: Walk, extremes: Walk, schedule: Schedule) -> Array:
     return np.concatenate([starts, extremes.outcomes[:, : N_SCOUTS - 1], heaviest], axis=1)
 
 
-def as_walk(walker: Walker, pool: Walk, run: Run) -> Walk:
+def as_walk(space: TargetSpace, weigh: Callable[[Array], Array], pool: Walk, run: Run) -> Walk:
     """The islands' draws, equally weighted so that they sum to the evidence's probability."""
     n_rows, n_chains, n_kept, m = run.outcomes.shape
     kept, size = run.outcomes[:, :-N_SCOUTS], (n_chains - N_SCOUTS) * n_kept
     shares = run.shares[:, :-N_SCOUTS]
     estimate = shares.mean(axis=1)
     last = run.outcomes[:, :, -_SCORED:].reshape(n_rows, n_chains * _SCORED, m)
-    scores = walker.weigh(last).log_weights.reshape(n_rows, n_chains, _SCORED).mean(axis=2)
+    scores = weigh(last).reshape(n_rows, n_chains, _SCORED).mean(axis=2)
     missed = missed_odds(estimate, run.shares, scores, N_SCOUTS)
-    error = np.maximum(island_error(shares), _error_of_numbers(walker.space, kept))
+    error = np.maximum(island_error(shares), _error_of_numbers(space, kept))
     error = np.minimum(error + missed + 3 / size, 1)
     log_mass, mass_error = _bridge(pool.log_weights, run.log_weights[:, :-N_SCOUTS])
     return Walk(

@@ -78,4 +78,4 @@ def _singles(stream: RandomStream, size: int, n_targets: int) -> Array:
     return np.array(levels.mT, np.float32, order="C")
 
 
-_cached_singles = lru_cache(maxsize=8)(_singles)
+_cached_singles = lru_cache(maxsize=32)(_singles)

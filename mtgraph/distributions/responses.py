@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtgraph.families import Family
+from mtgraph.families import Binary, Family
 from mtgraph.rows import Array
 
 
@@ -49,6 +49,11 @@ class Responses:
         for target, family in enumerate(self.families):
             targets.setdefault(family, []).append(target)
         return {family: np.array(columns) for family, columns in targets.items()}
+
+    @cached_property
+    def are_logistic(self) -> bool:
+        """Whether all targets are binary, under the logit link."""
+        return all(isinstance(family, Binary) and family.is_softmax for family in self.by_family)
 
     def take(self, values: Array, targets: Array) -> Array:
         """``values[..., targets]``, without a copy if one family has them all."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mtgraph.distributions.derived.states import is_swayed
 from mtgraph.distributions.kind import Answer, Kind, without_repeats
 from mtgraph.distributions.logspace import normalise
 from mtgraph.distributions.network import Conditional, Factors
@@ -72,7 +73,10 @@ class Walker:
         if self.log_weights is None and self.known is None:
             return np.ones(self.n_rows, bool)
         has_open_parent = (self.n_choices > 1).astype(np.float32) @ self.network.adjacency > 0
-        return ~(self.has_evidence & has_open_parent).any(axis=1)
+        is_telling = self.has_evidence.copy()
+        if self.log_weights is not None:
+            is_telling[:, self.space.n_states > 0] = is_swayed(self.space, self.log_weights)
+        return ~(is_telling & has_open_parent).any(axis=1)
 
     def listed_outcomes(self, places: Array | None = None) -> Array:
         """(n or 1, K, m): what the evidence allows, the first target of the order fastest.

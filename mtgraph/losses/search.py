@@ -179,11 +179,13 @@ def _climb_jaccard(
     allowed: Allowed, weighted: WeightedOutcomes, start: Array, places: Array
 ) -> Array:
     """Hill climbing: flip the label that gains most, until none does. `places` are the rows."""
-    on = np.array(weighted.outcomes.mT, bool, order="C")
     weights = np.array(weighted.weights, order="C")
     H, rows = np.array(start, bool, order="C"), np.arange(len(start))
+    labels = np.flatnonzero(weighted.outcomes.any(axis=(0, 1)) | H.any(axis=0))  # no other gains
+    on = np.array(weighted.outcomes.mT[:, labels], bool, order="C")
     while len(rows):
-        gains = _flip_gains(on, weights, H, rows)
+        gains = np.zeros((len(rows), H.shape[1]))
+        gains[:, labels] = _flip_gains(on, weights, H.take(labels, axis=1), rows)
         if allowed.binds:
             _cancel_forbidden_flips(allowed[places[rows]], H[rows], gains)
         is_better = gains.max(axis=1) > 1e-9

@@ -169,3 +169,8 @@ def test_precision_at_k_takes_the_likeliest_labels(case):
     p, oracle = case
     loss, best = mt.losses.PrecisionAtK(2), np.sort(oracle.marginals(), axis=1)[:, -2:]
     close(p.risk(p.decode(loss), loss), 1 - best.mean(axis=1))
+
+
+def test_splits_that_marginals_rule_out_hold_none_of_the_best(case, monkeypatch):
+    monkeypatch.setattr(likeliest, "N_FIRST_SPLITS", 1)
+    test_top_k_by_partition_equals_the_table(case)

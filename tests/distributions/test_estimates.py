@@ -15,6 +15,7 @@ from mtgraph.distributions.kind import Answer
 from mtgraph.distributions.kinds.mixture import Mixture
 from mtgraph.distributions.kinds.ranking import PlackettLuce
 from mtgraph.distributions.kinds.sequential import Sequential
+from mtgraph.inference.chain import Chain
 from tests.distributions.networks import factors_of, joint, lazy, numeric_space, random_model
 
 
@@ -256,3 +257,45 @@ def test_a_sampled_graph_keeps_rare_events_apart_from_impossible_ones(has_forbid
     else:
         assert table[:, :, :, 0].all()
         assert counts[:, :12].all()
+
+
+def test_weighted_labels_equal_the_draws_of_the_general_sampler():
+    rng, m = np.random.default_rng(0), 9
+    model = Chain(np.full(m, 2), rng.permutation(m), np.triu(rng.normal(size=(m, m)), 1))
+    scores, tilt = 3 * rng.normal(size=(6, m)), rng.normal(size=(6, m, 2))
+    tilt[rng.random((6, m)) < 0.4] = 0
+    tilt[np.arange(6), np.arange(6), np.arange(6) % 2] = -np.inf
+    inputs, levels = (scores, tilt.reshape(6, -1)), rng.random((1, m, 300), np.float32)
+    outcomes, log_weights = model.draw_weighted(*inputs, levels)
+    expected = model.draw(*inputs, np.ascontiguousarray(1.0 - levels.mT, np.float64))
+    assert_array_equal(outcomes, expected[0])
+    assert_allclose(log_weights, expected[1], atol=1e-3)
+    marginals = model.estimate_labels(*inputs, rng.random((1, m, 50_000), np.float32))[1]
+    assert_allclose(marginals, model.enumerate(*inputs, 2**m)[1], atol=0.02)
+
+
+def test_a_mixture_estimates_a_row_alike_in_any_company():
+    rng = np.random.default_rng(0)
+    parts = [chain(rng.normal(size=(20, 20)), rng.normal(size=(3, 20))).kind for _ in range(2)]
+    p = mt.Distribution(Mixture(parts, np.array([[0.05, 0.95], [0.3, 0.7], [0.9, 0.1]])))
+    assert_allclose(p.entropy(), [p[row].entropy()[0] for row in range(3)], rtol=1e-9)
+
+
+def test_non_empty_draws_of_a_long_chain_that_is_mostly_empty():
+    rng = np.random.default_rng(0)
+    effects, scores = rng.normal(size=(10, 10)), rng.normal(size=(3, 10)) - [[2], [4], [9]]
+    drawn = chain(effects, scores, "approximate").non_empty().sample(4000, random_state=0)
+    assert drawn.any(axis=2).all()
+    assert_allclose(drawn.mean(axis=1), chain(effects, scores).non_empty().marginals(), atol=0.03)
+
+
+def test_is_exact_does_not_ask_again_what_was_just_answered(monkeypatch):
+    rng = np.random.default_rng(0)
+    p = chain(rng.normal(size=(20, 20)) / 4, rng.normal(size=(2, 20)))
+    p.decode("subset")
+    assert p.is_exact("subset")
+    assert not p.is_exact("f1")
+    p.marginals()
+    assert p.condition(dict.fromkeys(range(10), 0)).is_exact()
+    monkeypatch.setattr(type(p.kind), "state_marginals", None)
+    assert not p.is_exact()

@@ -71,3 +71,11 @@ def test_counts_are_an_estimate_and_say_so():
     variance = (joint * (counts - (joint * counts).sum(axis=(0, 1))) ** 2).sum(axis=(0, 1))
     saved = variance + joint.sum(axis=1).min(axis=0) - joint.min(axis=0).sum(axis=0)
     assert_allclose(values[:, 1], saved / 2, rtol=0.05)
+
+
+def test_one_sample_serves_every_label_of_a_chain_that_is_not_listed():
+    model, loss = mt.ClassifierChain(alpha=1).fit(X, LABELS), mt.losses.Hamming(1, 3, [1, 2, 3, 4])
+    expected = by_enumeration(model.predict_distribution(X[:20]), loss)
+    p = model.set_params(inference="approximate").predict_distribution(X[:20])
+    with pytest.warns(mt.ApproximationWarning, match="value of information"):
+        assert_allclose(p.value_of_information(loss), expected, atol=0.01)

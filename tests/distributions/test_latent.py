@@ -143,3 +143,32 @@ def test_rules_on_too_many_labels_to_list():
     assert p.subject_to([mt.rules.at_most(3)]).sample(50, 0).sum(axis=2).max() == 3
     ruled = p.subject_to([mt.rules.excludes(0, [1])])
     assert_allclose(ruled.marginals()[0, 2:], allowed @ on[:, 2:] / allowed.sum(), atol=0.05)
+
+
+def test_rules_that_hold_often_in_one_row_and_seldom_in_another():
+    p, scores = labels(16, n_rows=2)
+    shifts = np.array([[-2.0], [1.5]])
+    p = mt.Distribution(p.kind.replace(offset=np.tile(shifts, 16)))
+    outcomes = p.space.outcomes()
+    outcomes = outcomes[outcomes.sum(axis=1) <= 3]
+    on, off = (special.log_expit(sign * (scores + shifts[..., None])) for sign in (1, -1))
+    table = MASS @ np.exp(on @ outcomes.T + off @ (1 - outcomes).T)
+    assert table[0].sum() > 0.3 > 0.02 > table[1].sum()
+    table /= table.sum(axis=1, keepdims=True)
+    ruled = p.subject_to([mt.rules.at_most(3)])
+    assert (np.abs(ruled.marginals() - table @ outcomes).max(axis=1) <= ruled.error()).all()
+    assert_allclose(ruled[1].marginals(), ruled.marginals()[1:])
+    found = (ruled.mode()[:, None] == outcomes).all(axis=2)
+    assert_allclose(table[found], table.max(axis=1), rtol=0.05)
+
+
+def test_labels_have_the_answers_of_the_general_route():
+    rng = np.random.default_rng(0)
+    log_weights = rng.choice([0, 0, -1.5, 2, -np.inf], (3, 6, 2))
+    log_weights[np.isinf(log_weights).all(axis=2)] = 0
+    kind = latent(TargetSpace.of_states([2] * 6), noise=0.5)[0].kind
+    kind = kind.replace(offset=rng.normal(size=(3, 6))).given(log_weights.reshape(3, 12))
+    general = kind.replace(knees=np.full(6, 1e6))
+    assert type(kind.targets()) is not type(general.targets())
+    for query in "log_mass", "state_marginals":
+        assert_allclose(*(getattr(k, query)().values for k in (kind, general)), atol=1e-4)

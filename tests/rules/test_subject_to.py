@@ -232,3 +232,9 @@ def test_bad_rules_say_what_is_wrong(given, message):
     logits = pd.DataFrame({"cat": 0.0, "dog": 0.0, "fox": [0, -np.inf]}, ["first", "second"])
     with pytest.raises(ValueError, match=message):
         mt.FactorDistribution.from_scores(logits).subject_to(given)
+
+
+def test_rules_whose_probability_underflows_stay_exact():
+    logits = np.array([[-2000.0, -2001.0, -2002.0], [0.0, -1.0, -2.0]])
+    p = mt.FactorDistribution.from_scores(logits).subject_to([rules.exactly_one(range(3))])
+    close(p.marginals(), [np.exp(logits[1]) / np.exp(logits[1]).sum()] * 2)

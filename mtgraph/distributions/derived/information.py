@@ -4,17 +4,23 @@ With R the expected loss of the best decision, target j is worth ``R(P) - E[R(P 
 expectation is a sum over a discrete target's states, and a quadrature over a number's quantiles.
 """
 
+from functools import partial
+
 import numpy as np
 
+from mtgraph.data.targets import TargetSpace
 from mtgraph.distributions import statistics
-from mtgraph.distributions.derived import passes
+from mtgraph.distributions.derived import averages, passes
+from mtgraph.distributions.derived.states import sum_by_target
 from mtgraph.distributions.kind import Answer, Kind, split_rows
 from mtgraph.distributions.kinds.factor import FactorProduct
 from mtgraph.distributions.kinds.independent import Independent
 from mtgraph.distributions.kinds.normal import Normal
+from mtgraph.inference import FactorGraph
+from mtgraph.inference.weighted import WeightedOutcomes
 from mtgraph.losses import Loss
 from mtgraph.losses.cellwise import CellLoss
-from mtgraph.rows import Array, row_blocks
+from mtgraph.rows import Array, map_blocks, row_blocks
 
 N_QUANTILES = 32
 
@@ -23,6 +29,17 @@ def value_of_information(kind: Kind, loss: Loss) -> Answer:
     """(n, m): the fall in expected `loss` from learning each target before deciding."""
     if isinstance(loss, CellLoss) and _are_separate(kind):
         return _own_risks(kind, loss)
+    if isinstance(loss, CellLoss) and kind.space.is_discrete and not kind.allowed().rules:
+        return split_rows(
+            kind,
+            kind.is_tractable(),
+            partial(_by_evidence, loss=loss),
+            lambda part: averages.for_each_target(part, partial(_from_pairs, kind.space, loss)),
+        )
+    return _by_evidence(kind, loss)
+
+
+def _by_evidence(kind: Kind, loss: Loss) -> Answer:
     space, now = kind.space, _least_risk(kind, loss)
     after, sources = np.empty((len(kind), space.n_targets)), []
     if (discrete := space.n_states > 0).any():
@@ -33,6 +50,25 @@ def value_of_information(kind: Kind, loss: Loss) -> Answer:
         after[:, ~discrete] = sources[-1].values
     found = now.with_values(np.maximum(now.values[:, None] - after, 0), *sources)
     return found.with_error(np.max([part.error_by_row for part in (now, *sources)], axis=0))
+
+
+def _from_pairs(space: TargetSpace, loss: CellLoss, listed: WeightedOutcomes) -> Array:
+    """(n, m). The decisions need only marginals, which one list gives under each state in turn."""
+    graph, n_rows = FactorGraph(space.n_states), len(listed.weights)
+    holds = (listed.outcomes[..., space.target_of_state] == space.code_of_state) * 1.0
+    shares = listed.expect(holds)
+
+    def least_risk(masses: Array) -> Array:
+        unary = np.log(masses.reshape(-1, masses.shape[-1]) + 1e-300)
+        return _least_risk(FactorProduct(space, graph, unary), loss).values.reshape(
+            masses.shape[:-1]
+        )
+
+    def given(states: slice) -> Array:
+        return least_risk((listed.weights[..., None] * holds[..., states]).mT @ holds).T
+
+    risks = map_blocks(given, shares.shape[1], n_rows * shares.shape[1]).T
+    return np.maximum(least_risk(shares)[:, None] - sum_by_target(space, shares * risks), 0)
 
 
 def _are_separate(kind: Kind) -> bool:

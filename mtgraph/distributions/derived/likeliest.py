@@ -9,6 +9,8 @@ from mtgraph.distributions.logspace import finite_or_zero, normalise
 from mtgraph.distributions.outcomes import best_outcomes, is_repeat
 from mtgraph.rows import Array
 
+N_FIRST_SPLITS = 16  # that are searched first, for a score that the others must be able to reach
+
 
 def first(top: Answer) -> Answer:
     """The mode, from an answer to `top_k`."""
@@ -44,6 +46,7 @@ def by_partition(kind: Kind, k: int, quick: Kind | None = None) -> Answer:
     Taking a part's best outcome splits the rest of that part by the first target that differs
     from it. The next best outcome is the best of one of all the parts so far. There is a
     part for each target, so where the mode has no proof a `quick` copy of `kind` may rank them.
+    A split's best outcome weighs no more than all of it, so marginals rule most splits out.
     """
     space, n_rows, n_targets = kind.space, len(kind), kind.space.n_targets
     targets, codes = space.target_of_state, space.code_of_state
@@ -59,22 +62,29 @@ def by_partition(kind: Kind, k: int, quick: Kind | None = None) -> Answer:
         same, at = outcomes[rows, rank][:, targets] == codes, differing[:, None]
         return allowed[rows, rank] & np.where(targets < at, same, (targets > at) | ~same)
 
-    def best_in_splits(rows: Array, rank: int, differing: Array) -> Answer:
+    def search_splits(rank: int, mask: Array) -> None:
+        rows, differing = np.nonzero(mask)
+
         def best(part: slice) -> Answer:
             return _best_within(ranker[rows[part]], split(rows[part], rank, differing[part]))
 
-        return stack_answers(best, len(rows), kind.work_per_row)
+        if rows.size:
+            found = stack_answers(best, len(rows), kind.work_per_row)
+            pending[rows, rank, differing] = found.values[1]
+            proved[rows[~found.exact]] = False
 
     best = _best_within(kind, allowed[:, 0])
     (outcomes[:, 0], scores[:, 0]), proved = best.values, best.exact_by_row
     ranker = kind if quick is None or proved.all() else quick
     for rank in range(1, k):
         n_choices = sum_by_target(space, allowed[:, rank - 1].astype(np.int32))
-        rows, differing = np.nonzero(n_choices > 1)
-        if rows.size:
-            best = best_in_splits(rows, rank - 1, differing)
-            pending[rows, rank - 1, differing] = best.values[1]
-            proved[rows[~best.exact]] = False
+        is_open = n_choices > 1
+        if n_targets > 2 * N_FIRST_SPLITS and np.all(kind.is_tractable()):
+            bounds = _masses_that_differ(kind, allowed[:, rank - 1], outcomes[:, rank - 1])
+            is_first = bounds >= _kth_largest(np.where(is_open, bounds, -np.inf), N_FIRST_SPLITS)
+            search_splits(rank - 1, is_open & is_first)
+            is_open &= ~is_first & (bounds >= _kth_largest(pending, k - rank) - 1e-9)
+        search_splits(rank - 1, is_open)
         place = pending.reshape(n_rows, k * n_targets).argmax(axis=1)
         parent, differing = np.divmod(place, n_targets)
         scores[:, rank] = pending[every, parent, differing]
@@ -88,6 +98,22 @@ def normalised(kind: Kind, best: Answer) -> Answer:
     """An answer to `top_k`, from the `best` outcomes (n, k, m) and their scores (n, k)."""
     (outcomes, scores), log_mass = best.values, kind.log_mass()
     return best.with_values((outcomes, scores - finite_or_zero(log_mass.values)[:, None]), log_mass)
+
+
+def _masses_that_differ(kind: Kind, states: Array, outcome: Array) -> Array:
+    """(n, m): within the `states` (n, S), at least the log mass at which each target differs."""
+    space, found = kind.space, kind.given(np.where(states, 0.0, -np.inf)).sum_product()
+    log_mass, shares = found.values
+    others = sum_by_target(
+        space, shares * (outcome[:, space.target_of_state] != space.code_of_state)
+    )
+    bounds = log_mass[:, None] + np.log(others + 1e-9)  # against rounding
+    return np.where(found.exact_by_row[:, None], bounds, np.inf)
+
+
+def _kth_largest(values: Array, k: int) -> Array:
+    """(n, 1), of each row's `values` (n, ...)."""
+    return np.partition(values.reshape(len(values), values[:1].size or k), -k, axis=1)[:, -k, None]
 
 
 def _best_within(kind: Kind, states: Array) -> Answer:

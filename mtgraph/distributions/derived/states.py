@@ -59,6 +59,13 @@ def sum_by_target(space: TargetSpace, values: Array) -> Array:
     return np.add.reduceat(values, space.starts[:-1], axis=-1)
 
 
+def is_swayed(space: TargetSpace, log_weights: Array) -> Array:
+    """(n, discrete targets): whether `log_weights` (n, S) do more than scale all states alike."""
+    starts = space.starts[:-1][space.n_states > 0]
+    differs = log_weights != log_weights[:, space.starts[space.target_of_state]]
+    return np.logical_or.reduceat(differs | (log_weights == -np.inf), starts, axis=1)
+
+
 def has_a_state(space: TargetSpace, log_weights: Array) -> Array:
     """(n,): whether `log_weights` (n, S) leave every target some state."""
     return sum_by_target(space, log_weights > -np.inf).min(axis=1) > 0

@@ -3,7 +3,7 @@
 This is the probabilistic classifier chain (Dembczyński, Cheng and Hüllermeier, 2010).
 """
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from mtgraph.distributions.glm_factors import GLMFactors
 from mtgraph.distributions.kind import Answer, cached, in_small_blocks
 from mtgraph.distributions.kinds.sequential import LISTING, Sequential
 from mtgraph.distributions.logspace import log, normalise
-from mtgraph.distributions.random_stream import RandomStream
+from mtgraph.distributions.random_stream import ExtremeStream, RandomStream
 from mtgraph.distributions.walks import Walk
 from mtgraph.inference.chain import ModeSearch, Run
 from mtgraph.inference.weighted import MANY_EVENTS, STANDARD_ERRORS, WeightedOutcomes, even_error
@@ -78,14 +78,19 @@ class CompiledChain(Sequential):
         return self.chain.rough_counts(self.scores(), self.log_weights, uniforms)
 
     def draw(self, size: int, stream: RandomStream) -> Walk:
-        if size >= MIN_SINGLES and self.chain.is_binary and self.walker().is_evenly_weighted.all():
-            levels = stream.stratified_singles(len(self), size, self.space.n_targets)
-            outcomes = self.chain.draw_labels(self.scores(), self.log_weights, levels)
+        shape, inputs = (len(self), size, self.space.n_targets), (self.scores(), self.log_weights)
+        if size < MIN_SINGLES or not self.chain.is_binary or isinstance(stream, ExtremeStream):
+            outcomes, log_weights = self.chain.draw(*inputs, stream.stratified(*shape))
+        elif self.walker().is_evenly_weighted.all():
+            outcomes = self.chain.draw_labels(*inputs, stream.stratified_singles(*shape))
             log_weights = np.repeat(self.log_mass().values[:, None], size, axis=1)
         else:
-            levels = stream.stratified(len(self), size, self.space.n_targets)
-            outcomes, log_weights = self.chain.draw(self.scores(), self.log_weights, levels)
+            levels = stream.stratified_singles(*shape)
+            outcomes, log_weights = self.chain.draw_weighted(*inputs, levels)
         return Walk(outcomes.astype(self.space.dtype, copy=False), log_weights, {})
+
+    def weigh(self, outcomes: Array) -> Array:
+        return self.log_scores(outcomes).values
 
     def list_all(self) -> Walk:
         log_mass, _, probabilities = _enumerate(self, listing=True)
@@ -216,7 +221,7 @@ def _enumerate(kind: CompiledChain, *, listing: bool) -> tuple[Array, Array, Arr
     return kind.chain.enumerate(kind.scores(), kind.log_weights, most, listing=listing)
 
 
-def _label_inputs(kind: CompiledChain) -> tuple[Array, Array | None, Array]:
+def _label_inputs(kind: CompiledChain) -> tuple[Array, Any, Array]:
     levels = kind.stream.stratified_singles(len(kind), kind.n_draws, kind.space.n_targets)
     return kind.scores(), kind.log_weights, levels
 
@@ -238,14 +243,17 @@ def _by_cases(kind: CompiledChain, cases: Array) -> Answer:
 
 
 def _by_weighting(kind: CompiledChain) -> Answer:
-    size, chain = kind.n_draws, kind.chain
-    levels = kind.stream.stratified(len(kind), size, kind.space.n_targets)
-    log_weights, marginals = chain.estimate(kind.scores(), kind.log_weights, levels)
+    size, chain, m = kind.n_draws, kind.chain, kind.space.n_targets
+    if chain.is_binary:
+        log_weights, marginals = chain.estimate_labels(*_label_inputs(kind))
+    else:
+        levels = kind.stream.stratified(len(kind), size, m)
+        log_weights, marginals = chain.estimate(kind.scores(), kind.log_weights, levels)
     log_mass = normalise(log_weights)[0] - np.log(size)
     error, mass_error = mcmc.weighting_errors(log_weights, kind.extremes().log_weights)
     marginals *= (is_allowed := _is_allowed(kind, log_mass))
     if (is_allowed & (marginals == 0)).any():
-        priors = chain.estimate(kind.scores(), None, levels[:, :MIN_SINGLES])[1]
+        priors = chain.estimate(kind.scores(), None, kind.stream.stratified(1, MIN_SINGLES, m))[1]
         marginals = rare.filled_shares(marginals, priors, is_allowed, kind.space.n_states, size)
     return Answer((log_mass, marginals, mass_error), exact=False, error=MANY_EVENTS * error)
 

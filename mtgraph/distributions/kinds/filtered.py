@@ -1,29 +1,39 @@
 """Rules on a distribution of any kind, by weighing a list of outcomes.
 
 The list is exact if it has every outcome that the rules allow, or every one that is possible.
-Otherwise it joins draws from the original, p, which may seldom obey, with draws from q, which
-seldom fail to: independent targets with p's marginals, under the rules. Each draw then counts by
-``p / (p + q)``, the balance heuristic of multiple importance sampling (Veach and Guibas 1995).
+Otherwise it is those draws from the original, p, that obey. In a row where few do, it joins them
+with draws from q, which seldom fail to: independent targets with p's marginals, under the rules.
+Each draw then counts by ``p / (p + q)``, the balance heuristic of multiple importance sampling
+(Veach and Guibas 1995).
 """
+
+from collections.abc import Callable
+from itertools import starmap
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from mtgraph.distributions.derived import BaseKind, averages, likeliest, likelihood
 from mtgraph.distributions.kind import Answer, Kind, cached, in_small_blocks
-from mtgraph.distributions.kinds.latent import Latent, Points
+from mtgraph.distributions.kinds.latent import N_MODES, Latent, Points, shortlist
 from mtgraph.distributions.logspace import finite_or_zero, log, normalise
 from mtgraph.distributions.outcomes import best_outcomes
 from mtgraph.distributions.random_stream import RandomStream
 from mtgraph.inference import FactorGraph
 from mtgraph.inference.approximate import lookahead
 from mtgraph.inference.exact.circuit import Circuit, circuit_for
-from mtgraph.inference.weighted import MANY_EVENTS, WeightedOutcomes, sampling_error
+from mtgraph.inference.weighted import MANY_EVENTS, WeightedOutcomes, choose, sampling_error
 from mtgraph.rows import Array
 from mtgraph.rules.allowed import Allowed
 from mtgraph.rules.base import Rule, constraints_of
 from mtgraph.rules.hierarchy import hierarchy_rules
 
 _LEAST_MARGINAL = 1e-6  # an estimated marginal may be 0 where the rules need that state
+_N_TRIALS, _COMMON = 64, 0.25  # if that share of so many draws obey, the others are just rejected
+_N_REJECTABLE = 4096
+
+Listing: TypeAlias = tuple[Answer, WeightedOutcomes]
+"""A log mass, and the weighted outcomes that make it up."""
 
 
 class UnderRules(BaseKind):
@@ -58,13 +68,11 @@ class Filtered(UnderRules):
         super().__init__(original, tuple(dict.fromkeys(hierarchy_rules(original.space) + rules)))
 
     @cached
-    def listing(self) -> tuple[Answer, WeightedOutcomes]:
+    def listing(self) -> Listing:
         """The log mass, and the allowed outcomes. Ask for few rows, as for `weighted_outcomes`."""
         original = self.unrestricted()
-        if isinstance(original, Latent) and not averages.is_enumerable(self.space):
-            graph = FactorGraph(self.space.n_states)
-            if (circuit := circuit_for(graph, self.constraints)) is not None:
-                return _given_factors(original, circuit)
+        if self.circuit_given_factors():
+            return self._sampled(_given_factors)
         if (outcomes := self.constraints.outcomes) is not None and len(outcomes):
             outcomes = outcomes[None].astype(self.space.dtype)
             scores = original.log_scores(outcomes)
@@ -73,8 +81,7 @@ class Filtered(UnderRules):
             return scores.with_values(log_mass), listed
         listed, before = original.weighted_outcomes(), original.log_mass()
         if not np.all(listed.exact):
-            log_share, listed = self._estimate(listed)
-            return before.with_values(before.values + log_share.values, log_share), listed
+            return self._sampled(Filtered._by_proposals)
         log_total, weights = normalise(
             log(listed.weights * self.constraints.are_met(listed.outcomes))
         )
@@ -126,9 +133,26 @@ class Filtered(UnderRules):
             return max(outcomes.size // 8, len(outcomes))
         return 2 * self.unrestricted().work_per_listed_row
 
-    def _estimate(self, drawn: WeightedOutcomes) -> tuple[Answer, WeightedOutcomes]:
-        """The log-probability that the rules hold, and weighted draws in which they do."""
-        original, allowed, n_drawn = self.unrestricted(), self.allowed(), drawn.weights.shape[1]
+    def circuit_given_factors(self) -> Circuit | None:
+        """For latent factors: that of the rules, which is exact at each value of the factors."""
+        if not isinstance(self.original, Latent) or averages.is_enumerable(self.space):
+            return None
+        return circuit_for(FactorGraph(self.space.n_states), self.constraints)
+
+    def _sampled(self, if_rare: Callable[["Filtered"], Listing]) -> Listing:
+        """By rejection in the rows whose draws often obey, and by `if_rare` in the others."""
+        trials = self.unrestricted().sample(_N_TRIALS, self.stream[2]).values
+        is_common = self.constraints.are_met(trials).mean(axis=1) >= _COMMON
+        if is_common.all() or not is_common.any():
+            return _by_rejection(self) if is_common.all() else if_rare(self)
+        common, rare = np.flatnonzero(is_common), np.flatnonzero(~is_common)
+        back = np.argsort(np.r_[common, rare])
+        return _joined([_by_rejection(self[common]), if_rare(self[rare])], back)
+
+    def _by_proposals(self) -> Listing:
+        original, allowed = self.unrestricted(), self.allowed()
+        drawn = original.weighted_outcomes()
+        n_drawn = drawn.weights.shape[1]
         shares = original.state_marginals().values.copy()
         if hierarchy := self.space.hierarchy:  # a label's odds, given that its parents are on
             on = drawn.outcomes.reshape(-1, self.space.n_targets) > 0
@@ -153,10 +177,7 @@ class Filtered(UnderRules):
         inherited = drawn.error * weights[:, :n_drawn].sum(axis=1)
         inherited /= np.sqrt(np.maximum(np.exp(log_share), 1 / n_drawn))
         error = np.maximum(sampling_error(weights), inherited)
-        error[log_share == -np.inf] = np.inf
-        in_nats = -log(np.maximum(1 - MANY_EVENTS * error, 0.0))
-        pool = WeightedOutcomes(outcomes, weights, exact=False, error=error)
-        return Answer(log_share, exact=False, error=in_nats), pool
+        return _estimated(original.log_mass(), log_share, outcomes, weights, error)
 
     def _with_proposals(self, drawn: Array, unary: Array) -> tuple[Array, Array]:
         """`drawn` (n or 1, K, m) and then draws from q; and log q of all those that obey."""
@@ -175,33 +196,100 @@ class Filtered(UnderRules):
         return outcomes, graph.unary_score(unary, outcomes) - log_z[:, None]
 
 
-def _given_factors(kind: Latent, circuit: Circuit) -> tuple[Answer, WeightedOutcomes]:
-    """`listing`, from the rules' `circuit`, which is exact at each value of the factors."""
-    n_rows, m, no_tables = len(kind), kind.space.n_targets, np.empty(0)
-
-    def weighed(points: Points) -> tuple[Array, Array, Array]:
-        unary = log(kind.targets().state_shares(points.predictors))
-        unary = unary.reshape(-1, unary.shape[2])
-        log_allowed = circuit.sums(unary, no_tables)[0].reshape(points.flat_weights.shape)
-        return unary, *normalise(log(points.flat_weights) + log_allowed)
-
-    points = kind.with_effort(0).points()
-    for effort in 0, 0, kind.effort:  # move the points to where the rules are likely to hold
-        points = kind.with_effort(effort).points_near(points, weighed(points)[2])
-    unary, log_share, weights = weighed(points)
-    n_points = weights.shape[1]
-    repeats = max(averages.n_draws(kind) // n_points, 1)
-    uniforms = kind.stream[1].uniform(n_rows, n_points, repeats, m).reshape(-1, repeats, m)
-    drawn = circuit.sample(unary, no_tables, uniforms).astype(kind.space.dtype)
-    error = sampling_error(weights)
-    listed = WeightedOutcomes(
-        drawn.reshape(n_rows, n_points * repeats, m),
-        weights.repeat(repeats, axis=1) / repeats,
-        exact=False,
-        error=error,
-    )
+def _estimated(
+    before: Answer, log_share: Array, outcomes: Array, weights: Array, error: Array
+) -> Listing:
+    """From the log mass `before` the rules, and the log-probability that they hold."""
+    error = np.where(log_share > -np.inf, error, np.inf)
     in_nats = -log(np.maximum(1 - MANY_EVENTS * error, 0.0))
-    return Answer(points.log_mass + log_share, exact=False, error=in_nats), listed
+    log_mass = Answer(before.values + log_share, exact=False, error=before.error + in_nats)
+    return log_mass, WeightedOutcomes(outcomes, weights, exact=False, error=error)
+
+
+def _by_rejection(kind: Filtered) -> Listing:
+    original, size = kind.unrestricted(), averages.n_draws(kind, _N_REJECTABLE)
+    draws = original.sample(size, kind.stream)
+    outcomes = np.ascontiguousarray(draws.values)
+    log_share, weights = normalise(log(kind.constraints.are_met(outcomes) / size))
+    inherited = draws.error / MANY_EVENTS / np.sqrt(np.maximum(np.exp(log_share), 1 / size))
+    error = np.hypot(sampling_error(weights), inherited)
+    return _estimated(original.log_mass(), log_share, outcomes, weights, error)
+
+
+def _joined(parts: list[Listing], order: Array) -> Listing:
+    """The rows of estimates, in `order`. Shorter lists are filled up with outcomes of no weight."""
+    size = max(listed.weights.shape[1] for _, listed in parts)
+
+    def arrays(log_mass: Answer, listed: WeightedOutcomes) -> tuple[Array, ...]:
+        spare = 0, size - listed.weights.shape[1]
+        outcomes = np.pad(listed.outcomes, [(0, 0), spare, (0, 0)], mode="edge")
+        weights = np.pad(listed.weights, [(0, 0), spare])
+        return log_mass.values, log_mass.error, outcomes, weights, np.asarray(listed.error)
+
+    log_mass, in_nats, outcomes, weights, error = (
+        np.concatenate(pair)[order] for pair in zip(*starmap(arrays, parts), strict=True)
+    )
+    listed = WeightedOutcomes(outcomes, weights, exact=False, error=error)
+    return Answer(log_mass, exact=False, error=in_nats), listed
+
+
+class _FactorsUnderRules(NamedTuple):
+    """`points`; at each, the `unary` (n, D, S) of the targets and log P(the rules hold) (n, D)."""
+
+    points: Points
+    unary: Array
+    log_allowed: Array
+
+    def weighted(self) -> tuple[Array, Array]:
+        """The log-probability (n,) that the rules hold, and the points' weights if they do."""
+        return normalise(log(self.points.flat_weights) + self.log_allowed)
+
+
+def _factors_under_rules(kind: Filtered, effort: int) -> tuple[_FactorsUnderRules, Circuit]:
+    """Points that have been moved, in three steps, to where the rules are likely to hold."""
+    latent, circuit = kind.unrestricted(), kind.circuit_given_factors()
+    assert isinstance(latent, Latent)
+    assert circuit is not None
+
+    def at(points: Points) -> _FactorsUnderRules:
+        unary = log(latent.targets().state_shares(points.predictors))
+        log_allowed = circuit.sums(unary.reshape(-1, unary.shape[2]), np.empty(0))[0]
+        return _FactorsUnderRules(points, unary, log_allowed.reshape(unary.shape[:2]))
+
+    found = at(latent.with_effort(0).points())
+    for step in 0, 0, effort:
+        found = at(latent.with_effort(step).points_near(found.points, found.weighted()[1]))
+    return found, circuit
+
+
+def _given_factors(kind: Filtered) -> Listing:
+    """One draw at each point. The points are as many as other kinds' draws, to meet tolerance."""
+    found, circuit = _factors_under_rules(kind, kind.effort + 1)
+    (log_share, weights), (_, _, n_states), m = (
+        found.weighted(),
+        found.unary.shape,
+        kind.space.n_targets,
+    )
+    uniforms = kind.stream[1].uniform(*weights.shape, m).reshape(-1, 1, m)
+    drawn = circuit.sample(found.unary.reshape(-1, n_states), np.empty(0), uniforms)
+    outcomes = drawn.astype(kind.space.dtype).reshape(*weights.shape, m)
+    before = Answer(found.points.log_mass, exact=False)
+    return _estimated(before, log_share, outcomes, weights, sampling_error(weights))
+
+
+def _modes_given_factors(kind: Filtered, k: int) -> Array:
+    """(n, K, m): candidates for the `k` best, from the best allowed outcome at some points."""
+    (found, circuit), n_rows, m = _factors_under_rules(kind, 0), len(kind), kind.space.n_targets
+    picked = choose(found.weighted()[1], kind.stream.uniform(n_rows, N_MODES))
+    unary, log_allowed = (a[np.c_[:n_rows], picked] for a in (found.unary, found.log_allowed))
+    scores, size = (unary.reshape(-1, unary.shape[2]), np.empty(0)), -(-4 * k // N_MODES)
+    uniforms = kind.stream[1].uniform(n_rows, N_MODES, size, m).reshape(-1, size, m)
+    outcomes = [circuit.mode(*scores)[0][:, None], circuit.sample(*scores, uniforms)]
+    candidates = (
+        np.hstack(outcomes).astype(kind.space.dtype).reshape(n_rows, N_MODES * (size + 1), m)
+    )
+    # Every outcome selects m states, so this divides its probability by that of the rules.
+    return shortlist(kind.space, candidates, unary - finite_or_zero(log_allowed)[..., None] / m, k)
 
 
 def _entropy(kind: Filtered) -> Answer:
@@ -214,6 +302,8 @@ def _entropy(kind: Filtered) -> Answer:
 
 
 def _top_k(kind: Filtered, k: int) -> Answer:
+    if kind.circuit_given_factors():
+        return likeliest.among(kind, _modes_given_factors(kind, k), k)
     listed = kind.listing()[1]
     if np.all(listed.exact):
         return Answer(best_outcomes(listed.outcomes, log(listed.weights), k), exact=True)

@@ -2,16 +2,16 @@
 
 A label is on if every gate on its path is open, so labels that share a branch go together.
 Evidence on the labels leaves the gates independent, with new probabilities, which one pass up the
-tree finds. Marginals, samples, counts and the mode then have closed forms.
+tree finds. Marginals, samples, counts and the likeliest outcomes then take a pass each.
 """
 
 from typing import Any
 
 import numpy as np
 
-from mtgraph._util.jit import kernel
+from mtgraph._util.jit import kernel, strict_kernel
 from mtgraph.data.targets import TargetSpace
-from mtgraph.distributions.derived import BaseKind, likeliest, likelihood, states
+from mtgraph.distributions.derived import BaseKind, likelihood, states
 from mtgraph.distributions.kind import Answer, cached
 from mtgraph.distributions.logspace import log_sigmoid, sigmoid
 from mtgraph.distributions.random_stream import RandomStream
@@ -49,12 +49,16 @@ class LatentGates(BaseKind):
         return states.from_labels(self.marginals(), self.log_mass())
 
     def sample(self, size: int, stream: RandomStream) -> Answer:
-        uniforms = stream.uniform(len(self), size, len(self.parent))
-        on = (uniforms < sigmoid(self._posterior()[1])[:, None]).view(np.int8)
-        on = np.ascontiguousarray(on)
-        on[:, :, 0] = 1
-        _multiply_down(self.parent, on.reshape(-1, len(self.parent)))
-        return Answer(on.take(self.leaves, axis=2), exact=True)
+        opens = sigmoid(self._posterior()[1])
+        firsts = np.searchsorted(
+            self.parent[1:], np.arange(len(self.parent) - len(self.leaves) + 1)
+        )
+        outcomes = np.zeros((len(self), size, len(self.leaves)), np.int8)
+        labels, generator = np.argsort(self.leaves), stream.generator()
+        for row in range(len(self)):
+            generator = stream.generator() if stream.shared else generator
+            _draw(firsts + 1, labels, opens[row], generator, outcomes[row])
+        return Answer(outcomes, exact=True)
 
     def log_scores(self, outcomes: Array) -> Answer:
         scores = np.empty((len(self), outcomes.shape[1]))
@@ -75,7 +79,15 @@ class LatentGates(BaseKind):
         return Answer(on.take(self.leaves, axis=1), exact=True)
 
     def top_k(self, k: int) -> Answer:
-        return likeliest.by_partition(self, k)
+        outcomes, scores = (
+            np.zeros((len(self), k, len(self.leaves)), np.int8),
+            np.empty((len(self), k)),
+        )
+        gates = self._open_and_empty(self._posterior()[1])
+        _list_best(self.parent, np.argsort(self.leaves), *gates, outcomes, scores)
+        return Answer(
+            (outcomes, scores + np.where(self.is_possible(), 0, -np.inf)[:, None]), exact=True
+        )
 
     def is_tractable(self) -> bool:
         return True
@@ -103,6 +115,26 @@ def _multiply_down(parent: Array, values: Array) -> None:
     for row in values:
         for node in range(1, len(parent)):
             row[node] *= row[parent[node]]
+
+
+@kernel
+def _draw(
+    firsts: Array, labels: Array, opens: Array, generator: np.random.Generator, outcomes: Array
+) -> None:
+    """Try only the children of open nodes, which start at `firsts`. Each leaf has its `labels`."""
+    n_inner = len(firsts) - 1
+    stack = np.empty(n_inner, np.intp)
+    for outcome in outcomes:
+        stack[0], depth = 0, 1
+        while depth:
+            depth -= 1
+            for child in range(firsts[stack[depth]], firsts[stack[depth] + 1]):
+                if generator.random() >= opens[child]:
+                    continue
+                if child < n_inner:
+                    stack[depth], depth = child, depth + 1
+                else:
+                    outcome[labels[child - n_inner]] = 1
 
 
 @kernel
@@ -173,6 +205,60 @@ def _choose(parent: Array, n_labels: int, log_open: Array, log_empty: Array, on:
             if gain >= best_gain[above]:
                 best_gain[above], best_child[above] = gain, node
         on[row, 0] = 1
+
+
+@kernel
+def _list_best(
+    parent: Array, labels: Array, log_open: Array, log_empty: Array, outcomes: Array, scores: Array
+) -> None:
+    """Each node keeps the k best label sets below it but the empty one, as its children join.
+
+    A set is a number: -1 if empty, a label, or else the union of the two in its row of `unions`.
+    """
+    (n_rows, k, m), n_inner = outcomes.shape, len(parent) - len(labels)
+    unions, stack = np.empty((m + k * len(parent), 2), np.intp), np.empty(len(parent) + 1, np.intp)
+    for row in range(n_rows):
+        best, sets = np.full((n_inner + 1, k), -np.inf), np.full((n_inner + 1, k), -1)
+        of_none, n_sets = np.zeros(n_inner), m
+        for node in range(len(parent) - 1, 0, -1):
+            above, own = parent[node], min(node, n_inner)  # the last list serves each leaf in turn
+            if node >= n_inner:
+                best[own, 0], sets[own, 0] = 0.0, labels[node - n_inner]
+            joined, pairs = scores[row], unions[n_sets : n_sets + k]
+            for rank in range(k):
+                joined[rank] = best[above, rank] + log_empty[row, node]
+                pairs[rank, 0], pairs[rank, 1] = sets[above, rank], -1
+            for rank in range(k if node < n_inner else 1):
+                filled, new = log_open[row, node] + best[own, rank], sets[own, rank]
+                _offer(joined, pairs, filled + of_none[above], -1, new)
+                for other in range(k // (rank + 1)):  # k others beat any later pair
+                    _offer(joined, pairs, filled + best[above, other], sets[above, other], new)
+            for rank in range(k):
+                best[above, rank], sets[above, rank] = joined[rank], n_sets + rank
+            of_none[above], n_sets = of_none[above] + log_empty[row, node], n_sets + k
+        pairs = unions[n_sets - k : n_sets]  # the root's, since its children came last
+        _offer(scores[row], pairs, of_none[0], -1, -1)
+        for rank in range(k):
+            stack[0], depth = n_sets - k + rank, 1
+            while depth:
+                part, depth = stack[depth - 1], depth - 1
+                if part >= m:
+                    stack[depth], stack[depth + 1] = unions[part, 0], unions[part, 1]
+                    depth += 2
+                elif part >= 0:
+                    outcomes[row, rank, part] = 1
+
+
+@strict_kernel
+def _offer(scores: Array, pairs: Array, score: float, first: int, second: int) -> None:
+    """Put a pair in its place among those of the highest `scores`, if it has one."""
+    place = len(scores) - 1
+    if score > scores[place]:
+        while place and score > scores[place - 1]:
+            scores[place] = scores[place - 1]
+            pairs[place, 0], pairs[place, 1] = pairs[place - 1, 0], pairs[place - 1, 1]
+            place -= 1
+        scores[place], pairs[place, 0], pairs[place, 1] = score, first, second
 
 
 @kernel

@@ -15,10 +15,10 @@ import numpy as np
 from scipy import special
 
 from mtgraph.data.targets import TargetSpace
-from mtgraph.distributions.derived import BaseKind, averages, likeliest, likelihood
-from mtgraph.distributions.given_factors import GivenFactors
+from mtgraph.distributions.derived import BaseKind, averages, likeliest, likelihood, states
+from mtgraph.distributions.given_factors import GivenFactors, GivenLabels
 from mtgraph.distributions.kind import Answer, cached, in_small_blocks, split_rows
-from mtgraph.distributions.logspace import normalise
+from mtgraph.distributions.logspace import log, log_mean, normalise
 from mtgraph.distributions.outcomes import best_outcomes, is_repeat
 from mtgraph.distributions.random_stream import RandomStream
 from mtgraph.distributions.responses import Responses
@@ -30,6 +30,7 @@ N_NODES, NODE_RANGE = 48, 7.0  # of the trapezoid rule
 WIDENING = 1.1  # of Laplace's approximation, whose tails are too light
 MAX_NEWTON_STEPS = 30
 N_CANDIDATES = 8  # that a search scores with care, beyond those that it returns
+N_MODES = 128  # values of the factors, whose likeliest outcomes are a search's candidates
 MAX_CELLS = 2**23  # in one row's points
 
 
@@ -108,15 +109,20 @@ class Latent(BaseKind):
         self.offset = offset
 
     def log_mass(self) -> Answer:
-        return self._by_evidence(
-            lambda part: Answer(np.zeros(len(part)), exact=True), Latent._weighed_mass
-        )
+        def scale(part: Latent) -> Answer:
+            if part.log_weights is None:
+                return Answer(np.zeros(len(part)), exact=True)
+            return Answer(
+                part.log_weights[:, part.space.code_of_state == 0].sum(axis=1), exact=True
+            )
+
+        return self._by_evidence(scale, Latent._weighed_mass)
 
     def sample(self, size: int, stream: RandomStream) -> Answer:
         def from_prior(part: Latent) -> Answer:
             levels = stream[0].stratified(len(part), size, self.n_factors)
             factors = special.ndtri(np.maximum(levels, 1e-300))
-            return Answer(part.targets().draw(part.predictors_at(factors), stream), exact=True)
+            return Answer(part.targets().draw_along(factors, part.directions(), stream), exact=True)
 
         def resampled(part: Latent) -> Answer:
             points = part.points()
@@ -229,7 +235,8 @@ class Latent(BaseKind):
         """The targets, for any value of the factors."""
         typical, _, noise = self.predictors
         evidence = self.log_weights, self.known
-        return GivenFactors(
+        are_plain = self.responses.are_logistic and not np.isfinite(self.knees).any()
+        return (GivenLabels if are_plain else GivenFactors)(
             self.space, self.responses, self.knees, typical, noise, self.offset, *evidence
         )
 
@@ -240,7 +247,7 @@ class Latent(BaseKind):
         The derivatives are differences, which serve any family and any evidence on its states.
         """
         identity, width = np.eye(self.n_factors), 1e-3 * self._predictor_scales
-        directions = self.loadings @ self.predictors[1]
+        directions = self.directions()
         mode = np.zeros((len(self), self.n_factors))
         precision, step = np.tile(identity, (len(self), 1, 1)), np.zeros_like(mode)
         best, rows = np.full(len(self), -np.inf), np.flatnonzero(self.is_possible())
@@ -275,6 +282,11 @@ class Latent(BaseKind):
         sizes = np.linalg.norm(self.loadings, axis=1)
         return np.where(sizes > 0, sizes, 1.0)
 
+    @cached
+    def directions(self) -> Array:
+        """(n, m, k): how far each standard factor moves each predictor."""
+        return self.loadings @ self.predictors[1]
+
     def predictors_at(self, factors: Array) -> Array:
         """(n, D, m): the predictors at standard `factors` (n or 1, D, k)."""
         mean, root, _ = self.predictors
@@ -283,12 +295,16 @@ class Latent(BaseKind):
     @cached
     def points(self) -> Points:
         """Sobol points from the factors' prior or, under evidence, from near their posterior."""
+        return self._with_predictors(*self._weighted_factors())
+
+    @cached
+    def _weighted_factors(self) -> tuple[Array, Array, Array]:
         centre = np.zeros((len(self), self.n_factors))
         root = np.tile(np.eye(self.n_factors), (len(self), 1, 1))
         if (rows := np.flatnonzero(self._is_informed())).size:
             centre[rows], precision = self[rows].laplace()
             root[rows] = WIDENING * np.linalg.inv(np.linalg.cholesky(precision))
-        return self._points_from(centre, root)
+        return self._factors_from(centre, root)
 
     def points_near(self, points: Points, weights: Array) -> Points:
         """New points, from a Gaussian fitted to these with other `weights` (n, D)."""
@@ -298,29 +314,31 @@ class Latent(BaseKind):
         # Toward the prior's, if few points have weight.
         doubt = np.minimum(self.n_factors * np.vecdot(weights, weights) + 0.01, 1)[:, None, None]
         covariance += doubt * (np.eye(self.n_factors) - covariance)
-        return self._points_from(centre, WIDENING * np.linalg.cholesky(covariance).mT)
+        root = WIDENING * np.linalg.cholesky(covariance).mT
+        return self._with_predictors(*self._factors_from(centre, root))
 
-    def _points_from(self, centre: Array, root: Array) -> Points:
-        """At ``centre + standard normals @ root``, for a triangular `root` (n, k, k)."""
+    def _with_predictors(self, weights: Array, log_mass: Array, factors: Array) -> Points:
+        return Points(self.predictors_at(factors), weights, log_mass, factors)
+
+    def _factors_from(self, centre: Array, root: Array) -> tuple[Array, Array, Array]:
+        """`Points` but for their predictors, at ``centre + normals @ root`` (triangular)."""
         standard = _sobol_normals(self.seed, self._n_points, self.n_factors)
         factors = centre[:, None] + standard @ root
         log_weights = (standard**2 - factors**2).sum(axis=2) / 2
         log_weights += np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)[:, None]
-        predictors = self.predictors_at(factors)
         if self.has_evidence:
-            log_weights += self.targets().log_likelihoods(predictors).sum(axis=2)
+            log_weights += self.targets().log_likelihood_along(factors, self.directions())
         log_total, weights = normalise(log_weights)
         weights = weights.reshape(len(self), N_REPLICATES, self._n_points)
-        return Points(predictors, weights, log_total - np.log(len(standard)), factors)
+        return weights, log_total - np.log(len(standard)), factors
 
     def nodes(self) -> Points:
         """The trapezoid rule for each target alone. Its even and its odd nodes are replicates."""
         count = N_NODES * self._n_points // N_POINTS
         nodes = np.linspace(-NODE_RANGE, NODE_RANGE, count + 1)[:-1].reshape(-1, 2).T
         weights = np.exp(-(nodes**2) / 2)
-        mean, root, _ = self.predictors
-        spread = np.linalg.norm(self.loadings @ root, axis=2)
-        predictors = mean[:, None] + nodes.reshape(-1, 1) * spread[:, None]
+        spread = np.linalg.norm(self.directions(), axis=2)
+        predictors = self.predictors[0][:, None] + nodes.reshape(-1, 1) * spread[:, None]
         weights = np.broadcast_to(weights / weights.sum(), (len(self), *weights.shape))
         return Points(predictors, weights, np.zeros(len(self)))
 
@@ -328,7 +346,7 @@ class Latent(BaseKind):
         """(n,): the rows that have any evidence."""
         is_informed = np.zeros(len(self), bool)
         if self.log_weights is not None:
-            is_informed |= self.log_weights.any(axis=1)
+            is_informed |= states.is_swayed(self.space, self.log_weights).any(axis=1)
         if self.known is not None:
             is_informed |= ~np.isnan(self.known).all(axis=1)
         return is_informed
@@ -360,10 +378,10 @@ class Latent(BaseKind):
         return estimate if self.n_factors else Answer(estimate.values, exact=True)
 
     def _weighed_mass(self) -> Answer:
-        points = self.points()
-        ratios = N_REPLICATES * points.weights.sum(axis=2)
+        weights, log_mass, _ = self._weighted_factors()
+        ratios = N_REPLICATES * weights.sum(axis=2)
         error = STANDARD_ERRORS * ratios.std(axis=1, ddof=1) / np.sqrt(N_REPLICATES)
-        return self._marked(Answer(points.log_mass, exact=False, error=error))
+        return self._marked(Answer(log_mass, exact=False, error=error))
 
     @cached
     def _moments(self) -> Answer:
@@ -388,25 +406,31 @@ class Latent(BaseKind):
         """The best of all outcomes, or of some draws and of the modes at each point."""
         if averages.is_enumerable(self.space):
             table = self._table()
-            with np.errstate(divide="ignore"):
-                outcomes = best_outcomes(self.space.outcomes()[None], np.log(table.values), k)
+            outcomes = best_outcomes(self.space.outcomes()[None], log(table.values), k)
             return table.with_values(outcomes)
         points = self.points()
-        picked = choose(points.flat_weights, self.stream.uniform(len(self), 128))
+        picked = choose(points.flat_weights, self.stream.uniform(len(self), N_MODES))
         predictors = np.take_along_axis(points.predictors, picked[..., None], axis=1)
         predictors[:, 0] = predictors.mean(axis=1)
         modes = self.targets().modes(predictors)
         draws = self.sample(4 * k, self.stream).values
         if not self.space.is_discrete:
             return likeliest.among(self, np.concatenate([modes[:, :32], draws], axis=1), k)
-        shares = self.targets().shares(predictors)
+        log_shares = log(self.targets().state_shares(predictors))
         candidates = np.concatenate([modes, draws], axis=1)
-        # A rough score from the points picks the few that are worth an integral of their own.
-        logs = np.log(np.maximum(shares, 1e-300)).reshape(*shares.shape[:2], -1)
-        chosen = (candidates[..., None] == np.arange(shares.shape[3])) * 1.0
-        rough = special.logsumexp(chosen.reshape(*candidates.shape[:2], -1) @ logs.mT, axis=2)
-        rough[is_repeat(candidates)] = -np.inf
-        return likeliest.among(self, best_outcomes(candidates, rough, k + N_CANDIDATES)[0], k)
+        return likeliest.among(self, shortlist(self.space, candidates, log_shares, k), k)
+
+
+def shortlist(space: TargetSpace, candidates: Array, log_shares: Array, k: int) -> Array:
+    """Those `candidates` (n, K, m) for the `k` best that are worth an integral of their own.
+
+    They are ranked roughly, by the states' `log_shares` (n, D, S) at some draws of the factors.
+    """
+    chosen = (candidates[..., space.target_of_state] == space.code_of_state) * 1.0
+    scores = np.maximum(log_shares, -700) @ chosen.mT
+    rough = log_mean(scores, np.ones(scores.shape[:2]))
+    rough[is_repeat(candidates)] = -np.inf
+    return best_outcomes(candidates, rough, k + N_CANDIDATES)[0]
 
 
 @lru_cache(maxsize=16)

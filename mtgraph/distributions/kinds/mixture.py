@@ -76,13 +76,20 @@ class Mixture(BaseKind):
         exact, error = self.posterior().exact_by_row, self.posterior().error_by_row
         for number, part in enumerate(self.parts()):
             is_chosen = chosen == number
+            counts = is_chosen.sum(axis=1)
             # A part that may be inexact is asked even if unchosen, lest exactness depend on luck.
-            rows = np.flatnonzero(is_chosen.any(axis=1) | np.logical_not(part.is_tractable()))
-            if rows.size:
-                counts = is_chosen[rows].sum(axis=1)
-                most = int(counts.max(initial=1))
-                drawn = part[rows].sample(most, stream[number + 1])
-                samples[is_chosen] = drawn.values[np.arange(most) < counts[:, None]]
+            is_asked = (counts > 0) | np.logical_not(part.is_tractable())
+            sizes = np.full(len(self), counts.max(initial=1))
+            if (
+                stream.shared
+            ):  # stratified draws depend on their number, which other rows must not set
+                few = max(size // 8, min(size, N_CANDIDATES))
+                sizes = np.where(counts > few, size, few)
+            for asked in np.unique(sizes[is_asked]).tolist():
+                rows = np.flatnonzero(is_asked & (sizes == asked))
+                drawn = part[rows].sample(asked, stream[number + 1])
+                places, draws = np.nonzero(is_chosen[rows])
+                samples[rows[places], draws] = drawn.values[np.arange(asked) < counts[rows, None]]
                 exact[rows] &= drawn.exact
                 error[rows] += self.posterior().values[1][rows, number] * drawn.error
         return Answer(samples, exact, error)

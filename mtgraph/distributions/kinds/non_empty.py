@@ -96,7 +96,12 @@ class NonEmptyLabels(NonEmpty):
             source = self._unrestricted()[rows]
             source = source if attempt <= REDRAWS else _by_first_label(source)[1]
             again = source.sample(size, stream[attempt])
-            samples[is_empty] = again.values[is_empty[rows]]
+            # Each empty draw gives way to the next new one that is not, while those last.
+            is_full, is_empty = again.values.any(axis=2), is_empty[rows]
+            n_filled = np.minimum(is_full.sum(axis=1), is_empty.sum(axis=1))[:, None]
+            places, draws = np.nonzero(is_empty & (is_empty.cumsum(axis=1) <= n_filled))
+            is_taken = is_full & (is_full.cumsum(axis=1) <= n_filled)
+            samples[rows[places], draws] = again.values[is_taken]
             exact[rows] &= again.exact
         return Answer(samples, exact, first.error)
 
@@ -166,15 +171,15 @@ class NonEmptyLabels(NonEmpty):
 
 def _by_first_label(kind: Kind) -> tuple[Answer, Mixture]:
     """The log mass of the non-empty sets, and the mixture over which label is the first on."""
-    cases = _first_label_cases(kind.space)
+    cases = _first_label_cases(kind.space, kind.ancestral_order)
     masses = passes.log_masses(kind, cases)
     log_mass, weights = normalise(masses.values)
     parts = [kind.given(case[None]) for case in cases]
     return masses.with_values(log_mass), Mixture(parts, weights if masses.exact is True else None)
 
 
-def _first_label_cases(space: TargetSpace) -> Array:
-    """(m, S) log-weights: row i allows the outcomes whose first label that is on is i."""
+def _first_label_cases(space: TargetSpace, order: Array) -> Array:
+    """(m, S) log-weights: row i allows the outcomes whose first label on is ``order[i]``."""
     first = np.arange(space.n_targets)[:, None]
-    targets, on = space.target_of_state, space.code_of_state > 0
-    return np.where(np.where(on, targets < first, targets == first), -np.inf, 0.0)
+    places, on = np.argsort(order)[space.target_of_state], space.code_of_state > 0
+    return np.where(np.where(on, places < first, places == first), -np.inf, 0.0)

@@ -83,6 +83,10 @@ class Sequential(BaseKind):
         """Weighted draws that agree with the evidence."""
         return self.walker().draw(size, stream)
 
+    def weigh(self, outcomes: Array) -> Array:
+        """(n, K): the log-probabilities of `outcomes` (n or 1, K, m), and the evidence's."""
+        return self.walker().weigh(outcomes).log_weights
+
     def list_all(self) -> Walk:
         """Every outcome that agrees with the evidence."""
         return self.walker().list_all()
@@ -140,8 +144,8 @@ class Sequential(BaseKind):
 
     def log_scores(self, outcomes: Array) -> Answer:
         def on_rows(rows: slice) -> Answer:
-            walk = self[rows].walker().weigh(outcomes if len(outcomes) == 1 else outcomes[rows])
-            return Answer(walk.log_weights, exact=True)
+            own = outcomes if len(outcomes) == 1 else outcomes[rows]
+            return Answer(self[rows].weigh(own), exact=True)
 
         if not self.space.is_discrete:
             return super().log_scores(outcomes)
@@ -260,6 +264,10 @@ class Sequential(BaseKind):
     def work_per_listed_row(self) -> int:
         return self._most_outcomes * max(self.space.n_targets // 8, 1)
 
+    @property
+    def ancestral_order(self) -> Array:
+        return np.asarray(self.factors.network.order)
+
     @cached
     def walker(self) -> Walker:
         return Walker(self.factors, self.base, self)
@@ -274,7 +282,7 @@ class Sequential(BaseKind):
             pool = self.draw(self.replace(effort=self.effort - 1).n_draws, stream)
             starts = mcmc.first_outcomes(pool, self.extremes(), schedule)
             run = self.run_chains(starts, schedule, stream[self.space.n_targets])
-            return mcmc.as_walk(self.walker(), pool, run)
+            return mcmc.as_walk(self.space, self.weigh, pool, run)
         pool = self.draw(self.n_draws, stream)
         if is_even:
             errors = np.full(len(self), even_error(self.n_draws)), np.zeros(len(self))

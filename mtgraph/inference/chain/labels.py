@@ -62,6 +62,87 @@ def draw_labels(
 
 
 @kernel
+def weigh_draws(
+    order: Array,
+    pulls: Array,
+    scores: Array,
+    shifts: Array,
+    levels: Array,
+    outcomes: Array,
+    log_weights: Array,
+    means: Array,
+) -> None:
+    """Likelihood weighting: `draw_labels`, steered by `shifts` (n, m) to the log-odds.
+
+    An infinite shift holds its label. `log_weights` (n, size) makes up for the steering, taking
+    the favoured state's gain to be 1. If it has rows, `means` (n, m) gets the draws' weighted mean,
+    in which a label that comes after all the evidence counts by its probability.
+    """
+    m, size = len(order), levels.shape[2]
+    on, shares, logits = np.zeros((m, TILE), F), np.zeros((m, TILE), F), np.empty(TILE, F)
+    parents, logs = np.empty(m, np.int64), np.empty(TILE, F)
+    for row in range(len(scores)):
+        own, shift, last = scores[row].copy(), shifts[row], 0
+        for label in range(m):
+            last = label if shift[label] else last
+            for later in range(label + 1, m if shift[label] == np.inf else 0):
+                own[later] += pulls[later, label]
+        peak, total = F(-np.inf), 0.0
+        for start in range(0, size, TILE):
+            count, n_parents = np.uint64(min(TILE, size - start)), 0
+            logs[:] = 0
+            for label in range(m):
+                _add_parents(logits, own[label], pulls, label, on, parents[:n_parents])
+                steer, sign = shift[label], F(-1) if shift[label] > 0 else F(1)
+                for draw in range(count if steer else np.uint64(0)):
+                    logs[draw] -= _softplus(sign * logits[draw])
+                if np.isinf(steer):
+                    continue
+                for draw in range(count if steer else np.uint64(0)):
+                    logs[draw] += _softplus(sign * (logits[draw] + steer))
+                level, hits = levels[min(row, len(levels) - 1), label, start:], F(0)
+                for draw in range(count):
+                    odds = _exp_of_minus(abs(logits[draw] + steer))
+                    p = (F(1) if logits[draw] + steer > 0 else odds) / (F(1) + odds)
+                    on[label, draw] = hit = F(1) if level[draw] < p else F(0)
+                    shares[label, draw], hits = hit if label < last else p, hits + hit
+                if hits:
+                    parents[n_parents], n_parents = label, n_parents + 1
+            kept = log_weights[row, start:]
+            for draw in range(count):
+                kept[draw] = logs[draw]
+            for label in parents[: n_parents if len(outcomes) else 0]:
+                drawn = outcomes[row, order[label], start:]
+                for draw in range(count):
+                    drawn[draw] = on[label, draw] > 0
+            if len(means):
+                peak, total = _add_to_means(logs[:count], shares, peak, total, means[row])
+        for label in range(m):
+            if np.isinf(shift[label]) and len(means):
+                means[row, label] = shift[label] > 0
+            if shift[label] == np.inf and len(outcomes):
+                outcomes[row, order[label]] = 1
+
+
+@kernel
+def _add_to_means(
+    logs: Array, shares: Array, peak: np.float32, total: float, means: Array
+) -> tuple[np.float32, float]:
+    """Add draws to running `means`, of a `total` weight relative to the greatest, ``exp(peak)``."""
+    highest = max(peak, logs.max())
+    before, added = total * np.exp(peak - highest), F(0)
+    for draw in range(len(logs)):
+        logs[draw] = _exp_of_minus(highest - logs[draw])
+        added += logs[draw]
+    for label in range(len(means)):
+        weighted = F(0)
+        for draw in range(len(logs)):
+            weighted += logs[draw] * shares[label, draw]
+        means[label] = (means[label] * before + weighted) / (before + added)
+    return highest, before + added
+
+
+@kernel
 def weigh_cases(pulls: Array, scores: Array, levels: Array, cases: Array, sums: Array) -> None:
     """Likelihood weighting: `sums` (n, K) gets the draws' weights for `cases` (n or 1, K, m).
 
@@ -135,13 +216,23 @@ def _exp_of_minus(x: np.float32) -> np.float32:
 
 
 @kernel
-def _entropy(x: np.float32) -> np.float32:
-    """That of a label with the log-odds x ≥ 0. The logarithm is the series of 2 atanh."""
-    odds = _exp_of_minus(x)
-    z = odds / (F(2) + odds)
+def _log1p(x: np.float32) -> np.float32:
+    """``log(1 + x)`` for x in [0, 1], likewise: the series of 2 atanh."""
+    z = x / (F(2) + x)
     s = z * z
-    log_total = z * (F(2) + s * (F(2 / 3) + s * (F(2 / 5) + s * (F(2 / 7) + s * F(2 / 9)))))
-    return log_total + (x if x < F(80) else F(0)) * odds / (F(1) + odds)
+    return z * (F(2) + s * (F(2 / 3) + s * (F(2 / 5) + s * (F(2 / 7) + s * F(2 / 9)))))
+
+
+@kernel
+def _softplus(x: np.float32) -> np.float32:
+    return (x if x > 0 else F(0)) + _log1p(_exp_of_minus(abs(x)))
+
+
+@kernel
+def _entropy(x: np.float32) -> np.float32:
+    """That of a label with the log-odds x ≥ 0."""
+    odds = _exp_of_minus(x)
+    return _log1p(odds) + (x if x < F(80) else F(0)) * odds / (F(1) + odds)
 
 
 @kernel

@@ -19,6 +19,7 @@ from mtgraph.inference.chain.labels import (
     gibbs_labels,
     weigh_cases,
     weigh_counts,
+    weigh_draws,
 )
 from mtgraph.inference.chain.search import LOOKAHEAD, beam_search, branch_and_bound, score_outcomes
 from mtgraph.rows import Array, interleaved, row_blocks, stop_if_cancelled
@@ -26,6 +27,7 @@ from mtgraph.rows import Array, interleaved, row_blocks, stop_if_cancelled
 FIRST_NODES = 2048  # most rows are proved within these, and need no beam to start from
 RESCUE_BEAM = 16
 MAX_PULL = 300.0  # odds that the parents move by more could leave the range of a float
+MAX_SCORE = 500.0  # in weighted draws
 _NO_OUTCOMES = np.empty((0, 0, 0), np.int8)
 Found: TypeAlias = tuple[Array, Array, Array]
 """Outcomes (n, k, m), best first; their tilted scores (n, k); and whether that is proved (n,)."""
@@ -169,9 +171,13 @@ class Chain:
         """The log-weights of `draw`, and the marginals (n, S) that its outcomes estimate."""
         means = np.zeros(scores.shape)
         log_weights = self._draw(scores, tilt, uniforms, np.empty((0, 0, 0), np.int32), means)
+        return log_weights, self._marginals(means)
+
+    def _marginals(self, means: Array) -> Array:
+        """(n, S), from those of the columns."""
         marginals = np.insert(np.minimum(means, 1), self.starts[:-1], 0, axis=1)
         marginals[:, self.firsts] = (1 - np.add.reduceat(marginals, self.firsts, axis=1)).clip(0)
-        return log_weights, marginals.take(self.state_places, axis=1)
+        return marginals.take(self.state_places, axis=1)
 
     # For binary labels. `levels` (n or 1, m, size) are uniform, in single precision. Only labels
     # whose parents are all known may have a tilt, which then just adds to their scores.
@@ -236,6 +242,27 @@ class Chain:
         return np.clip(scores, -1e30, 1e30).astype(np.float32)
 
     # For binary labels under any tilt.
+
+    def draw_weighted(self, scores: Array, tilt: Array, levels: Array) -> tuple[Array, Array]:
+        """`draw`, in single precision and several times as fast."""
+        outcomes = np.zeros((len(scores), *levels.shape[1:]), np.int8)
+        return outcomes.mT, self._weigh_draws(scores, tilt, levels, outcomes, np.empty((0, 0)))
+
+    def estimate_labels(self, scores: Array, tilt: Array, levels: Array) -> tuple[Array, Array]:
+        """`estimate`, likewise."""
+        means = np.zeros(scores.shape)
+        return self._weigh_draws(scores, tilt, levels, _NO_OUTCOMES, means), self._marginals(means)
+
+    def _weigh_draws(
+        self, scores: Array, tilt: Array, levels: Array, outcomes: Array, means: Array
+    ) -> Array:
+        scores = np.clip(self._checked(scores), -MAX_SCORE, MAX_SCORE).astype(np.float32)
+        tilts, shift = self._tilts(tilt, len(scores))
+        shifts = logits(np.where(tilts < -1e30, -np.inf, tilts)).astype(np.float32)
+        log_weights = np.empty((len(scores), levels.shape[2]))
+        inputs = self.order, self._single_pulls, scores, shifts, levels
+        weigh_draws(*inputs, outcomes, log_weights, means)
+        return log_weights + np.reshape(shift, (-1, 1))
 
     def gibbs(
         self, scores: Array, tilt: Array, starts: Array, seeds: Array, sweeps: tuple[int, int, int]
@@ -319,7 +346,7 @@ class Chain:
     def _draw(
         self, scores: Array, tilt: Array | None, uniforms: Array, outcomes: Array, means: Array
     ) -> Array:
-        odds = np.exp(np.clip(self._checked(scores), -500, 500))
+        odds = np.exp(np.clip(self._checked(scores), -MAX_SCORE, MAX_SCORE))
         log_weights = np.zeros((len(scores), uniforms.shape[1]))
         tilts, shift = self._tilts(tilt, len(scores))
         steered = np.where(tilts < 0, self.place_of_state + 1, 0).max(axis=1)

@@ -21,7 +21,7 @@ from mtgraph.inference.linear import SLACK, Constraints
 from mtgraph.rows import Array
 
 MAX_EDGES = 2**19
-"""About 10 ms a row for marginals. `_EDGES_PER_STATE` more are allowed, so that size is no bar."""
+"""A few ms a row for marginals. `_EDGES_PER_STATE` more are allowed, so that size is no bar."""
 _EDGES_PER_STATE = 16
 _MAX_PAIRS = 2**24  # of entries that one product compares
 _SPARSITY = 2**8  # how much smaller than its dense tables a circuit may turn out to be
@@ -55,7 +55,7 @@ class Circuit(NamedTuple):
             np.empty((0, len(self.roots))) if weights is None else np.array(weights, order="C")
         )
         scores = self.graph.kernel_inputs(unary, tables)
-        return kernels.sums(self.edges, self.roots, *scores, weights, n_leaves)
+        return kernels.sums(self.edges, self.roots, self._groups, *scores, weights, n_leaves)
 
     def mode(self, unary: Array, tables: Array, size: int | None = None) -> tuple[Array, Array]:
         """The best outcome (n, m), of any `size` by default, and its score (n,) or ``-inf``."""
@@ -67,7 +67,11 @@ class Circuit(NamedTuple):
         """Outcomes (n, size, m), determined by `uniforms` (n or 1, size, m) in [0, 1)."""
         scores = self.graph.kernel_inputs(unary, tables)
         uniforms = self.graph.kernel_uniforms(uniforms, len(unary))
-        return kernels.samples(self.edges, self.roots, *scores, self.graph.unary_starts, uniforms)
+        return kernels.samples(self.edges, self.roots, self._groups, *scores, uniforms)
+
+    @property
+    def _groups(self) -> kernels.Starts:
+        return self.graph.unary_starts, self.graph.table_starts
 
 
 @lru_cache(maxsize=32)

@@ -1,8 +1,9 @@
 """Evaluate a circuit, one row at a time.
 
 Nodes are in order: the states, the tables' entries, a leaf of value 1, and then the inner nodes,
-each after its children. The upward pass works in logs, which makes it right for any scores, and
-leaves on each edge its share of its node. Marginals and samples follow from the shares.
+each after its children. The upward pass leaves on each edge its share of its node, and marginals
+and samples follow from the shares. It multiplies probabilities, which is faster than adding logs,
+and turns to logs in a row whose total is too small for that.
 """
 
 import math
@@ -13,13 +14,73 @@ from mtgraph._util.jit import kernel
 from mtgraph.rows import Array
 
 Edges = tuple[Array, Array, Array]
+Starts = tuple[Array, Array]
+"""Where each target's states start, and each table's entries."""
+LEAST_TOTAL = 1e-150  # no node exceeds 1, so that what underflows is nothing beside this
+
+
+@kernel
+def _sum_upward(
+    edges: Edges,
+    roots: Array,
+    groups: Starts,
+    unary: Array,
+    tables: Array,
+    values: Array,
+    shares: Array,
+) -> None:
+    """Sum-product. It leaves the logs of the `roots` in `values`."""
+    starts, left, right = edges
+    n_leaves = len(unary) + len(tables) + 1
+    log_scale = _scale(groups[0], unary, values, True)
+    log_scale += _scale(groups[1], tables, values[len(unary) :], False)
+    values[n_leaves - 1] = 1.0
+    for node in range(len(starts) - 1):
+        first, stop, total = starts[node], starts[node + 1], 0.0
+        for edge in range(first, stop):
+            shares[edge] = values[left[edge]] * values[right[edge]]
+            total += shares[edge]
+        inverse = 1 / total if total > 1e-300 else 0.0
+        values[n_leaves + node] = total if inverse else 0.0
+        for edge in range(first, stop):
+            shares[edge] *= inverse
+    total = 0.0
+    for root in roots:
+        total += values[root]
+    if not total > LEAST_TOTAL:
+        _upward(edges, unary, tables, values, shares, False)
+        return
+    for root in roots:
+        values[root] = np.log(values[root]) + log_scale
+
+
+@kernel
+def _scale(starts: Array, scores: Array, values: Array, to_sum: bool) -> float:
+    """Exponentiate `scores`, scaling each group's sum or its peak to 1. Return the log scale."""
+    log_scale, product = 0.0, 1.0
+    for group in range(len(starts) - 1):
+        entries = range(np.uintp(starts[group]), np.uintp(starts[group + 1]))
+        peak, total = -np.inf, 0.0
+        for entry in entries:
+            peak = max(peak, scores[entry])
+        for entry in entries:
+            values[entry] = 1.0 if scores[entry] == peak else math.exp(scores[entry] - peak)
+            total += values[entry]
+        if to_sum:
+            for entry in entries:
+                values[entry] /= total
+            product *= total
+        log_scale += peak
+        if product > 1e200:
+            log_scale, product = log_scale + math.log(product), 1.0
+    return log_scale + math.log(product)
 
 
 @kernel
 def _upward(
     edges: Edges, unary: Array, tables: Array, values: Array, shares: Array, best: bool
 ) -> None:
-    """Sum-product; or if `best` max-product, which leaves scores on the edges, and not shares."""
+    """Sum-product in logs; or if `best` max-product, which leaves scores on the edges."""
     starts, left, right = edges
     n_leaves = len(unary) + len(tables) + 1
     for state in range(len(unary)):
@@ -54,7 +115,13 @@ def _workspace(edges: Edges, unary: Array, tables: Array) -> tuple[int, Array, A
 
 @kernel
 def sums(
-    edges: Edges, roots: Array, unary: Array, tables: Array, weights: Array, n_wanted: int
+    edges: Edges,
+    roots: Array,
+    groups: Starts,
+    unary: Array,
+    tables: Array,
+    weights: Array,
+    n_wanted: int,
 ) -> tuple[Array, Array, Array]:
     """One upward pass, and a downward pass for each row of `weights`."""
     starts, left, right = edges
@@ -63,7 +130,8 @@ def sums(
     log_z, of_roots = np.full(n, -np.inf), np.zeros((n, len(roots)))
     expected, flows = np.zeros((n, len(weights), n_wanted)), np.empty(len(values))
     for row in range(n):
-        _upward(edges, unary[row], tables[min(row, len(tables) - 1)], values, shares, False)
+        own_tables = tables[min(row, len(tables) - 1)]
+        _sum_upward(edges, roots, groups, unary[row], own_tables, values, shares)
         for root in roots:
             log_z[row] = np.logaddexp(log_z[row], values[root])
         if log_z[row] == -np.inf:
@@ -105,14 +173,16 @@ def modes(
 
 @kernel
 def samples(
-    edges: Edges, roots: Array, unary: Array, tables: Array, unary_starts: Array, uniforms: Array
+    edges: Edges, roots: Array, groups: Starts, unary: Array, tables: Array, uniforms: Array
 ) -> Array:
     """For a circuit that does not count, and so has at most one root."""
+    unary_starts = groups[0]
     n_leaves, values, shares = _workspace(edges, unary, tables)
     codes = np.zeros((len(unary), uniforms.shape[1], uniforms.shape[2]), np.intp)
     owners, stack = _owners(unary_starts), np.empty(len(values), np.intp)
     for row in range(len(unary) if len(roots) else 0):
-        _upward(edges, unary[row], tables[min(row, len(tables) - 1)], values, shares, False)
+        own_tables = tables[min(row, len(tables) - 1)]
+        _sum_upward(edges, roots, groups, unary[row], own_tables, values, shares)
         for draw in range(uniforms.shape[1] if values[roots[0]] > -np.inf else 0):
             stack[0], levels = roots[0], uniforms[min(row, len(uniforms) - 1), draw]
             _descend(edges, n_leaves, shares, levels, stack, owners, codes[row, draw])
@@ -161,6 +231,6 @@ def _descend(
                 if shares[edge] > 0 and level >= 0:
                     chosen, levels[turn] = edge, min(level / shares[edge], 1.0)
                 level -= shares[edge]
-            turn = (turn + 1) % len(levels)
+            turn = turn + 1 if turn + 1 < len(levels) else 0
         stack[depth], stack[depth + 1] = left[chosen], right[chosen]
         depth += 2
