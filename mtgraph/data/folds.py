@@ -6,6 +6,7 @@ change with neither the order of the rows nor the way in which they are cut into
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -20,18 +21,13 @@ MAX_LISTED_KEYS = 2**20
 
 def row_keys(X: Matrix, Y: Matrix, seed: int) -> Array:
     """(n,) complex: random projections of Y (real) and X (imaginary), equal for equal rows."""
-    Y = Y.copy()
-    values = Y.data if sparse.issparse(Y) else Y
-    values[np.isnan(values)] = MISSING_CODE
-    of_targets = Y @ np.random.default_rng([seed, 1]).random(Y.shape[1])
+    directions = np.random.default_rng([seed, 1]).random(Y.shape[1])
+    if np.isnan(of_targets := Y @ directions).any():
+        Y = Y.copy()
+        values = Y.data if sparse.issparse(Y) else Y
+        values[np.isnan(values)] = MISSING_CODE
+        of_targets = Y @ directions
     return of_targets + 1j * (X @ np.random.default_rng([seed, 0]).standard_normal(X.shape[1]))
-
-
-def rank_rows(keys: Array) -> Array:
-    """(n,): each row's rank among the distinct rows, ordered by Y and then by X."""
-    return np.unique(
-        dense_ranks(keys.real) * len(keys) + dense_ranks(keys.imag), return_inverse=True
-    )[1]
 
 
 @dataclass(frozen=True)
@@ -54,10 +50,22 @@ class FoldUnits:
     def are_groups(self) -> bool:
         return not np.iscomplexobj(self.keys)
 
+    @cached_property
+    def x_ranks(self) -> Array:
+        """(n,): without groups, the rank of each row's X among the distinct ones."""
+        return dense_ranks(self.keys.imag)
+
+    @cached_property
     def ranks(self) -> Array:
-        """(n,): the turn at which each row's unit is dealt. The largest groups come first."""
+        """(n,): the turn at which each row's unit is dealt.
+
+        The largest groups come first. Distinct rows are ordered by Y and then by X.
+        """
         if not self.are_groups:
-            return rank_rows(self.keys)
+            y_ranks = dense_ranks(self.keys.real)
+            if y_ranks.max() == len(y_ranks) - 1:
+                return y_ranks
+            return np.unique(y_ranks * len(y_ranks) + self.x_ranks, return_inverse=True)[1]
         _, groups = np.unique(self.keys, return_inverse=True)
         shuffled = np.random.default_rng(self.seed).permutation(groups.max() + 1)
         largest_first = np.lexsort([shuffled, -np.bincount(groups, self.weights).round(9)])
@@ -67,14 +75,14 @@ class FoldUnits:
         """Whether X takes so few values that equal rows are separate observations."""
         if self.are_groups:
             return False
-        most = ROWS_PER_DESIGN * (dense_ranks(self.keys.imag).max() + 1)
-        return bool(len(self.keys) > most and self.ranks().max() + 1 > most)
+        most = ROWS_PER_DESIGN * (self.x_ranks.max() + 1)
+        return bool(len(self.keys) > most and self.ranks.max() + 1 > most)
 
     def held_out(self, n_folds: int, unit_weight: float) -> Array:
         """(n_folds or fewer, n): see `TrainingData.held_out`."""
         if self.has_replicates():
-            return _deal_replicates(self.ranks(), self.weights / unit_weight, n_folds)
-        folds = self.ranks() % n_folds
+            return _deal_replicates(self.ranks, self.weights / unit_weight, n_folds)
+        folds = self.ranks % n_folds
         return (folds == np.arange(folds.max() + 1)[:, None]).astype(np.float64)
 
     def distinct(self) -> Self:
@@ -96,6 +104,13 @@ def dense_ranks(keys: Array) -> Array:
     rising, ranks = keys[order := keys.argsort()], np.zeros(len(keys), np.int64)
     ranks[order[1:]] = (rising[1:] - rising[:-1] > 1e-12 * np.abs(keys).max()).cumsum()
     return ranks
+
+
+def first_places(ranks: Array) -> Array:
+    """Where each of the ranks 0, 1, 2... first occurs. It needs no sort."""
+    places = np.full(ranks.max() + 1, len(ranks))
+    np.minimum.at(places, ranks, np.arange(len(ranks)))
+    return places
 
 
 def _deal_replicates(distinct: Array, counts: Array, n_folds: int) -> Array:

@@ -21,7 +21,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from mtgraph.data.folds import dense_ranks, rank_rows, row_keys
+from mtgraph.data.folds import FoldUnits, dense_ranks, first_places, row_keys
 from mtgraph.data.tables import within_zero_one
 from mtgraph.rows import Array, Matrix, dense, row_blocks
 
@@ -52,20 +52,20 @@ class Relatives(NamedTuple):
     inflation: float = 1.0
 
 
-def find_relatives(X: Matrix, Y: Matrix, is_numeric: Array, seed: int) -> Relatives:
+def find_relatives(X: Matrix, Y: Matrix, is_numeric: Array, equals: FoldUnits) -> Relatives:
     """The near copies or the runs among the rows. There are no groups if they seem independent.
 
-    `X` is standardised, and `is_numeric` (m,) marks the targets that have no states. Equal rows
-    count once, so a weight equals a repeat. Only runs depend on the order of the rows.
+    `X` is standardised, and `is_numeric` (m,) marks the targets that have no states. `equals`
+    says which rows are equal. They count once, so a weight equals a repeat. Only runs depend on
+    the order of the rows.
     """
-    keys = row_keys(X, Y, seed)
-    _, distinct, places = np.unique(rank_rows(keys), return_index=True, return_inverse=True)
+    places, distinct, seed = equals.ranks, first_places(equals.ranks), equals.seed
     if len(distinct) < 2 * MIN_UNITS or not X.shape[1]:
         return Relatives()
-    points, x_ranks = _sketch(X, SKETCH_WIDTH, seed), dense_ranks(keys.imag)
+    points, x_ranks = _sketch(X, SKETCH_WIDTH, seed), equals.x_ranks
     copies = _near_copies(X, Y, is_numeric, points, distinct, x_ranks, seed)
     units = places if copies is None else copies[places]
-    first = np.unique(units, return_index=True)[1]
+    first = distinct if copies is None else first_places(units)
     rows = np.sort(first)
     rows = rows[np.diff(x_ranks[rows], prepend=-1) != 0]  # to stay at one x is not to run on
     if (runs := _blocks(X, Y, points, rows, seed)) is not None:
@@ -105,8 +105,8 @@ def _near_copies(
     """A cluster for each of the distinct `rows`, if enough of them have copies."""
     # A random row stands for each x. The rows are ordered by Y, so the first would be an outlier.
     shuffled = np.random.default_rng([seed, 3]).permutation(len(rows))
-    first = shuffled[np.unique(x_ranks[rows[shuffled]], return_index=True)[1]]
-    site_of_row = np.unique(x_ranks[rows], return_inverse=True)[1]
+    site_of_row = x_ranks[rows]
+    first = shuffled[first_places(site_of_row[shuffled])]
     if len(first) < MIN_UNITS:
         return None
     is_replicated = _share_in_company(site_of_row) >= MIN_COPIED_SHARE
@@ -114,9 +114,9 @@ def _near_copies(
         X[rows[first[:: len(first) // VALUE_ROWS + 1]]], len(first)
     ):
         return None
-    found = []
-    if is_replicated or _probes_find_gaps(points[rows[first]]):
-        clusters, strangers = _clusters(points[rows[first]])
+    found, sites = [], points.take(rows[first], axis=0)
+    if is_replicated or _probes_find_gaps(sites):
+        clusters, strangers = _clusters(sites)
         clusters, strangers = clusters[site_of_row], first[strangers][:, site_of_row]
         if _are_copies(clusters, strangers, _outcomes(Y[rows], seed)):
             found.append(clusters)
@@ -152,16 +152,21 @@ def _is_few_valued(X: Matrix, n_sites: int) -> bool:
 
 def _probes_find_gaps(points: Array) -> bool:
     """Whether a few of the points suggest that searching them all is worthwhile."""
-    centred = (points - points.mean(axis=0)).astype(np.float32)
+    centred = _centred(points).astype(np.float32)
     probes = np.linspace(0, len(points) - 1, min(N_PROBES, len(points))).astype(int)
     half_squares, k = np.einsum("nd,nd->n", centred, centred) / 2, _n_neighbours(points) + 1
     nearest = []
     for block in row_blocks(len(probes), len(points)):
-        remoteness = half_squares - centred[probes[block]] @ centred.T
-        nearest.append(np.partition(remoteness, k - 1, axis=1)[:, :k])
+        remoteness = centred[probes[block]] @ centred.T
+        np.subtract(half_squares, remoteness, out=remoteness).partition(k - 1, axis=1)
+        nearest.append(remoteness[:, :k].copy())
     squares = np.sort(np.vstack(nearest), axis=1)[:, 1:] + half_squares[probes, None]
     rounding = 1e-6 * half_squares[probes, None] + 1e-30
     return bool(np.mean(_n_copies(np.sqrt(np.maximum(squares, rounding))) > 0) > MIN_COPIED_SHARE)
+
+
+def _centred(values: Array) -> Array:
+    return values - np.ones(len(values)) @ values / len(values)  # `mean` is slow on short rows
 
 
 def _n_neighbours(points: Array) -> int:
@@ -216,7 +221,7 @@ def _blocks(
     X: Matrix, Y: Matrix, points: Array, rows: Array, seed: int
 ) -> tuple[Array, float] | None:
     """A block for each of `rows`, and the inflation, if they run on from one to the next."""
-    n_rows, points = len(rows), points[rows]
+    n_rows, points = len(rows), points if len(rows) == len(points) else points[rows]
     noise = 4 / np.sqrt(n_rows)  # four standard errors of an autocorrelation
     least = max(MIN_FEATURE_CORRELATION, noise)
     if n_rows < 2 * MIN_UNITS or not (_autocorrelation(points) > least).any():
@@ -280,7 +285,7 @@ def _is_rough(series: Array) -> bool:
 
 def _autocorrelation(values: Array) -> Array:
     """Of each column with itself one row later; 0 for a constant."""
-    centred = values - values.mean(axis=0)
+    centred = _centred(values)
     squares = np.einsum("nd,nd->d", centred, centred)
     varies = squares > 1e-18 * len(values)
     return varies * np.einsum("nd,nd->d", centred[1:], centred[:-1]) / np.where(varies, squares, 1)

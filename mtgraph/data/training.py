@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_random_state
 
 from mtgraph._util.partitions import Partitions, itemwise
-from mtgraph.data.folds import FoldUnits, rank_rows, row_keys
+from mtgraph.data.folds import FoldUnits, row_keys
 from mtgraph.data.relatives import find_relatives
 from mtgraph.data.tables import (
     as_frame,
@@ -212,15 +212,21 @@ class TrainingData:
         """
         if self.groups is not None:
             return self
-        X = self.X if inputs is None else inputs
+        rows = self if inputs is None else replace(self, X=inputs)
         # Y may be wider than its space, as pairwise preferences are.
-        is_numeric = np.isin(np.arange(self.Y.shape[1]), np.flatnonzero(self.space.n_states == 0))
-        found = find_relatives(X, self.Y, is_numeric & (not self.space.is_ranking), self.seed)
+        is_numeric = np.zeros(self.Y.shape[1], bool)
+        if not self.space.is_ranking:
+            is_numeric[: self.space.n_targets] = self.space.n_states == 0
+        found = find_relatives(rows.X, self.Y, is_numeric, rows.fold_units())
+        if found.groups is None:
+            return self  # which keeps the ranks that were just found
         return replace(self, groups=found.groups, error_inflation=found.inflation)
 
     def fold_units(self) -> FoldUnits:
         """What no fold divides: the groups or, without any, the distinct rows."""
-        keys = self._row_keys if self.groups is None else self.groups
+        return self._equal_rows if self.groups is None else self._units(self.groups)
+
+    def _units(self, keys: Array) -> FoldUnits:
         sizes = np.ones(len(self)) if self.weighting == "sampling" else self.weights
         return FoldUnits(keys, sizes, self.seed)
 
@@ -230,7 +236,7 @@ class TrainingData:
         Copies of a row share a fold, as do the rows of a group. Folds are balanced in Y, and do not
         depend on the order of the rows or the units of X.
         """
-        return self.fold_units().ranks() % n_folds
+        return self.fold_units().ranks % n_folds
 
     def held_out(self, n_folds: int = N_FOLDS) -> Array:
         """(n_folds or fewer, n): the share of each row's weight that each fold holds out.
@@ -255,11 +261,11 @@ class TrainingData:
 
     def distinct_rows(self) -> Array:
         """(n,): the rank of each row among the distinct rows, ordered by Y and then by X."""
-        return rank_rows(self._row_keys)
+        return self._equal_rows.ranks
 
     @cached_property
-    def _row_keys(self) -> Array:
-        return row_keys(self.X, self.Y, self.seed)
+    def _equal_rows(self) -> FoldUnits:
+        return self._units(row_keys(self.X, self.Y, self.seed))
 
     def merged(self) -> Self:
         """Each distinct row once in each group, with its total weight, in the order of the ranks.
@@ -309,7 +315,7 @@ class BlockFolds:
         units, sums, at_most = blocks.reduce(itemwise(FoldUnits.joined, np.add, np.add), summary)
         if not len(units.keys):
             return cls(units.keys, np.empty((N_FOLDS, 0)), at_most)
-        return cls(units.keys, units.held_out(N_FOLDS, one_row(*sums)), units.ranks().max() + 1)
+        return cls(units.keys, units.held_out(N_FOLDS, one_row(*sums)), units.ranks.max() + 1)
 
     @property
     def n_folds(self) -> int:

@@ -98,6 +98,8 @@ class Network:
     @cached_property
     def allowed(self) -> sparse.csc_array:
         """(q, m): the inputs that each target sees."""
+        if not len(self.edges):  # sparse indexing would take a tenth of a small fit's time
+            return sparse.csc_array((len(self.input_owners), self.space.n_targets), dtype=bool)
         return self.adjacency[self.input_owners].sorted_indices().astype(bool)
 
     def seen_by(self, target: int) -> Array:

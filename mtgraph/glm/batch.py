@@ -51,7 +51,9 @@ class Batch:
         self.basis, self.rows, self.responses = basis, rows, responses
         self.family = problem.families[responses[0]]
         self.dtype = basis.columns.matrix.dtype
-        allowed = dense(problem.allowed[:, responses]).astype(bool)
+        allowed = np.zeros((0, len(responses)), bool)
+        if problem.allowed.size:  # it is often an empty sparse matrix, which is slow to index
+            allowed = dense(problem.allowed[:, responses]).astype(bool)
         self.parents = np.flatnonzero(allowed.any(axis=1))
         self.allowed = allowed[self.parents]
         Y, weights = self.observations(problem)

@@ -12,13 +12,12 @@ from mtgraph.glm.batch import Batch
 from mtgraph.glm.design import Basis
 from mtgraph.glm.likelihood import Likelihood
 from mtgraph.glm.packing import map_batches, map_families
-from mtgraph.glm.problem import Coefficients, Penalty, Problem
+from mtgraph.glm.problem import SMALL_WORK, Coefficients, Penalty, Problem
 from mtgraph.glm.separation import SEPARATION_ALPHA, lift_penalty, warn_separated
 from mtgraph.glm.summed import SummedBatch
 from mtgraph.rows import Array, Matrix, check_size, dense
 
 MAX_ITER = 200
-SMALL_WORK = 100_000  # multiplications in a pass, below which full precision is as good as free
 MIN_FLOAT32_ALPHA = 1e-4  # below it, the loss of a separable response is lost in rounding
 MAX_DENSE_COEFFICIENTS = 2**22
 
@@ -71,12 +70,11 @@ def fit(
         only guides the search, and ``statsmodels.GLM`` is not used.
     """
     alphas = penalty.by_response(problem.n_responses)
-    starts = np.cumsum([0, *(family.width for family in problem.families)])
+    starts = np.append(0, problem.widths.cumsum())
     has_parents = np.asarray(problem.allowed.sum(axis=0)).ravel() > 0
     is_penalised = (alphas[0] > 0) | (has_parents & (alphas[1] > 0))
     penalised, plain = np.flatnonzero(is_penalised), np.flatnonzero(~is_penalised)
-    single = suits_float32(problem) and bool((alphas[0] >= MIN_FLOAT32_ALPHA).all())
-    work = _work(problem)
+    single = problem.suits_float32 and bool((alphas[0] >= MIN_FLOAT32_ALPHA).all())
     make_batch = Batch if all_rows is None else partial(SummedBatch, all_rows)
     if all_rows is not None and start is None:
         gentle = np.where(alphas > 0, alphas, 1.0)
@@ -90,7 +88,7 @@ def fit(
     def solve_penalised(basis: Basis, rows: Array, members: Array) -> _Solution:
         batch = make_batch(problem, basis, rows, penalised[members])
         shrinkage = batch.shrinkage(alphas[:, batch.responses], penalty.l1_ratio)
-        tolerance = _tolerance(work, batch.dtype)
+        tolerance = _tolerance(problem.work, batch.dtype)
         W, converged = batch.solve(shrinkage, batch.resume(start), tolerance, max_iter or MAX_ITER)
         return _solution(problem, batch, starts, W, converged, np.zeros_like(converged))
 
@@ -115,19 +113,6 @@ def fit(
         solutions += map_families(solve_plain, problem, plain, rotate=True)
     _warn(problem, solutions, expect_convergence=max_iter is None)
     return _gather(problem, starts, solutions)
-
-
-def suits_float32(problem: Problem) -> bool:
-    """Whether the problem is large enough for float32 to pay, and its squares cannot overflow."""
-    values: list[Any] = [A.data if sparse.issparse(A) else A for A in (problem.X, problem.Z)]
-    return _work(problem) >= SMALL_WORK and all(
-        part.min(initial=0) > -1e10 and part.max(initial=0) < 1e10 for part in values
-    )
-
-
-def _work(problem: Problem) -> int:
-    width = sum(family.width for family in problem.families)
-    return (problem.X.size + problem.Z.size + problem.n_rows) * width
 
 
 def _tolerance(work: int, dtype: Any) -> float:

@@ -97,7 +97,7 @@ def _pack(problem: Problem, responses: Array) -> list[Pack]:
     """
     X = problem.X
     per_row = X.size / X.shape[0] * (SPARSE_COST if sparse.issparse(X) else 1)
-    widths = np.array([problem.families[response].width for response in responses])
+    widths = problem.widths[responses]
 
     def cost(n_rows: int, width: int) -> float:
         return CALL_COST + n_rows * (per_row + CELL_COST) * (width + READ_COST)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from mtgraph.families import Family, resolve
 from mtgraph.glm.design import Basis
 from mtgraph.glm.products import sparse_scores
 from mtgraph.rows import Array, Matrix, dense, linear_scores
+
+SMALL_WORK = 100_000  # multiplications in a pass, below which full precision is as good as free
 
 
 class Problem:
@@ -69,10 +72,29 @@ class Problem:
         self.unit_weight = unit_weight
         self.names = range(self.n_responses) if names is None else names
         if isinstance(families, list | tuple):
-            self.families = tuple(map(resolve, families))
+            resolved = {key: resolve(f) for key, f in {id(f): f for f in families}.items()}
+            self.families = tuple(resolved[id(family)] for family in families)
         else:
             self.families = (resolve(families),) * self.n_responses
         self._bases: dict[tuple[Any, ...], Basis] = {}
+
+    @cached_property
+    def widths(self) -> Array:
+        """(T,): the number of scores that each response has."""
+        return np.array([family.width for family in self.families], int)
+
+    @property
+    def work(self) -> int:
+        """The multiplications in one pass over the data."""
+        return (self.X.size + self.Z.size + self.n_rows) * int(self.widths.sum())
+
+    @cached_property
+    def suits_float32(self) -> bool:
+        """Whether it is large enough for float32 to pay, and its squares cannot overflow."""
+        values: list[Any] = [A.data if sparse.issparse(A) else A for A in (self.X, self.Z)]
+        return self.work >= SMALL_WORK and all(
+            part.min(initial=0) > -1e10 and part.max(initial=0) < 1e10 for part in values
+        )
 
     def basis(self, rows: Array, dtype: Any, *, rotate: bool, complete: bool = False) -> Basis:
         """The `Basis` of some sorted distinct rows. A search and a fit share that of them all."""

@@ -10,7 +10,6 @@ import numpy as np
 
 from mtgraph.glm.batch import Batch
 from mtgraph.glm.design import Basis
-from mtgraph.glm.fitting import suits_float32
 from mtgraph.glm.packing import map_batches
 from mtgraph.glm.problem import Problem
 from mtgraph.rows import Array
@@ -29,7 +28,7 @@ def signal_tiers(problem: Problem, groups: Array, n_jobs: int | None) -> Array:
     def measure(basis: Basis, rows: Array, members: Array) -> tuple[Array, Array]:
         return crowded[members], _prior_variance(Batch(problem, basis, rows, crowded[members]))
 
-    estimates, single = np.zeros((2, len(groups))), suits_float32(problem)
+    estimates, single = np.zeros((2, len(groups))), problem.suits_float32
     for responses, found in map_batches(
         measure, problem, crowded, single=single, rotate=True, n_jobs=n_jobs
     ):

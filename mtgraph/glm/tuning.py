@@ -9,7 +9,6 @@ from scipy import sparse
 from mtgraph._util.search import STEP, descend
 from mtgraph.glm.batch import Batch
 from mtgraph.glm.design import Basis
-from mtgraph.glm.fitting import suits_float32
 from mtgraph.glm.packing import map_batches
 from mtgraph.glm.problem import Penalty, Problem
 from mtgraph.glm.tiers import FEW_RESPONSES, signal_tiers
@@ -121,7 +120,7 @@ class _Trials:
                 weights *= (Y * seen).sum(axis=2, keepdims=True)
             return batch, Y, weights.astype(Y.dtype, order="C")
 
-        single, rotate = suits_float32(problem), l1_ratio == 0
+        single, rotate = problem.suits_float32, l1_ratio == 0
         prepared = map_batches(
             prepare, problem, responses, single=single, rotate=rotate, n_jobs=n_jobs
         )
@@ -192,7 +191,7 @@ def _sample(
     folds_each = 1 if _has_many_rows(problem) else n_folds
     for group in range(groups.max() + 1):
         members = np.flatnonzero(groups == group)
-        width = sum(problem.families[member].width for member in members) / len(members)
+        width = problem.widths[members].mean()
         budget, sampled = max(int(TRIALS / max(width, 1)), 2), members
         if len(members) > TRIALS and (informative := members[_is_ever_on(problem, members)]).size:
             sampled = informative

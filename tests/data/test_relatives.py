@@ -8,6 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import mtgraph as mt
 from benchmarks.calibration import defaults as simulated
+from mtgraph.data.folds import FoldUnits, row_keys
 from mtgraph.data.relatives import find_relatives
 
 DESIGNS = [(simulated.near_copies, 150), (simulated.triplicates, 150), (simulated.in_time, 30)]
@@ -15,7 +16,8 @@ each_design = pytest.mark.parametrize(("design", "n_features"), DESIGNS)
 
 
 def groups_of(X, Y):
-    return find_relatives(X, 1.0 * Y, np.full(Y.shape[1], Y.dtype.kind == "f"), seed=0).groups
+    equals = FoldUnits(row_keys(X, 1.0 * Y, seed=0), np.ones(Y.shape[0]), seed=0)
+    return find_relatives(X, 1.0 * Y, np.full(Y.shape[1], Y.dtype.kind == "f"), equals).groups
 
 
 def independent_rows(n_features, noise, seed=0):

@@ -6,7 +6,6 @@ from scipy import sparse
 from scipy.special import expit
 
 from mtgraph import glm
-from mtgraph.glm.fitting import suits_float32
 
 MEANS = {"binary": expit, "poisson": np.exp, "gaussian": lambda scores: scores}
 
@@ -20,7 +19,7 @@ def test_the_fit_meets_the_conditions_for_an_optimum(family, l1_ratio):
     draws = {"binary": lambda p: rng.binomial(1, p), "poisson": rng.poisson, "gaussian": rng.normal}
     Y, weights = 1.0 * draws[family](means), rng.integers(1, 3, 2000) * 1.0
     problem = glm.Problem(X, Y, family, weights=weights)
-    assert suits_float32(problem)
+    assert problem.suits_float32
     fitted = glm.fit(problem, glm.Penalty(alpha, l1_ratio=l1_ratio))
     coef = sparse.csr_array(fitted.coef).toarray()
     residuals = weights[:, None] * (Y - MEANS[family](X @ coef + fitted.intercept))

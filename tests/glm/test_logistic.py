@@ -8,7 +8,6 @@ from sklearn.linear_model import LogisticRegression
 
 from mtgraph import glm
 from mtgraph.glm.batch import Batch
-from mtgraph.glm.fitting import suits_float32
 from mtgraph.glm.logistic import minimise_logistic
 
 N, D, M = 1200, 40, 7
@@ -56,7 +55,7 @@ def test_each_objective_is_the_least(features, alpha):
     Y, weights = labels(X, rng), rng.exponential(size=N)
     seen = rng.random((N, M)) < 0.9
     problem = glm.Problem(X, np.where(seen, Y, np.nan), weights=weights)
-    assert suits_float32(problem)
+    assert problem.suits_float32
     fitted = glm.fit(problem, glm.Penalty(alpha))
     for t in range(M):
         case = X, Y[:, t], weights * seen[:, t], alpha

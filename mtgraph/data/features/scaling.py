@@ -39,14 +39,12 @@ class Scaling:
 
     def standardize(self, X: Matrix) -> Matrix:
         """``(X - center) / scale``. See `shifted` for sparse X."""
-        X = shifted(X, self.center)
+        moved = shifted(X, self.center)
         if (self.scale == 1).all():
-            return X
-        return (
-            _with_values(X, X.data / self.scale[X.indices])
-            if sparse.issparse(X)
-            else X / self.scale
-        )
+            return moved
+        if sparse.issparse(moved):
+            return _with_values(moved, moved.data / self.scale[moved.indices])
+        return np.divide(moved, self.scale, out=None if moved is X else moved)
 
     def except_in(self, columns: slice) -> "Scaling":
         """The scaling that leaves those `columns` as they are."""
@@ -110,7 +108,7 @@ def fit_partitioned_scaling(
 
 def _are_ticks(blocks: Partitions[tuple[Matrix, Array]], mean: Array) -> Array:
     """(d,): the columns that hold only 1 and NaN. As in a file, a blank among ticks is 0."""
-    if not (may_be := np.isclose(mean, 1, rtol=1e-12, atol=0)).any():
+    if not (may_be := np.abs(mean - 1) <= 1e-12).any():
         return may_be
     blanks, others = blocks.sum(_blanks_and_others, np.flatnonzero(may_be))
     may_be[may_be] = (blanks > 0) & (others == 0)
@@ -179,13 +177,24 @@ def _totals(block: tuple[Matrix, Array], with_extremes: bool) -> tuple[Any, ...]
 def _spreads(
     block: tuple[Matrix, Array], mean: Array, low: Array, high: Array, width: Array
 ) -> tuple[Array, Array, Array]:
-    """Each column's sum of squares, its weight strictly inside its range, and that at zero."""
-    return (
+    """Each column's sum of squares, if it has a value strictly inside its range, and its zeros."""
+    X, weights = block
+
+    def squares(x: Array, j: Any) -> Array:
         # Relative to the range, so that no square overflows or vanishes.
-        _column_sums(*block, lambda x, j: np.nan_to_num((x - mean[j]) / width[j]) ** 2),
-        _column_sums(*block, lambda x, j: (x > low[j]) & (x < high[j])),
-        _column_sums(*block, lambda x, _: x == 0),
-    )
+        shares = x - mean[j]
+        shares /= width[j]
+        return np.fmax(np.square(shares, out=shares), 0, out=shares)  # which makes NaN 0
+
+    def is_inside(x: Array, j: Any) -> Array:
+        return (x > low[j]) & (x < high[j])
+
+    # For most dense features, the first few rows settle it.
+    is_settled = not sparse.issparse(X) and is_inside(X[:32], slice(None)).any(axis=0).all()
+    inside = np.ones(len(mean)) if is_settled else _column_sums(X, weights, is_inside)
+    has_zeros = sparse.issparse(X) or (X == 0).any()
+    zeros = _column_sums(X, weights, lambda x, _: x == 0) if has_zeros else np.zeros(len(mean))
+    return _column_sums(X, weights, squares), inside, zeros
 
 
 def _with_values(X: Matrix, values: Array) -> Matrix:

@@ -73,8 +73,9 @@ def _read(
     """Plain labels and plain numbers are read whole, and anything else by column."""
     kinds, families = _declared(space, family)
     is_plain = all(dtype.kind in "biuf" for dtype in set(_dtypes(table)))
+    distinct = set(families) if isinstance(family, Mapping) else families[:1]
     are_labels = is_plain and all(
-        f is None or (isinstance(f, Binary) and f.on is None) for f in set(families)
+        f is None or (isinstance(f, Binary) and f.on is None) for f in distinct
     )
     if are_labels and (codes := as_numbers(table)) is not None:
         codes = codes if mask is None else _mark_missing(codes, mask)
@@ -82,7 +83,7 @@ def _read(
             states = tuple((False, True) if d.kind == "b" else (0, 1) for d in _dtypes(table))
             return replace(space, states=states), codes
     is_frame = isinstance(table, pd.DataFrame)
-    if is_plain and mask is None and all(map(_is_numeric, set(families))):
+    if is_plain and mask is None and all(map(_is_numeric, distinct)):
         space = replace(space, kinds=tuple(map(str, kinds)), states=((),) * len(kinds))
         return space, encode(space, table.set_axis(space.columns, axis=1) if is_frame else table)
     frame = (table if is_frame else pd.DataFrame(dense(table))).set_axis(space.columns, axis=1)
