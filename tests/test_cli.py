@@ -309,3 +309,28 @@ def test_results_of_an_exclusive_hierarchy_are_its_residuals(command):
     command("fit levels.csv --levels party,vote -o model.mtg")
     command("results model.mtg levels.csv -o out")
     assert {path.stem for path in Path("out").iterdir()} == {"residuals"}
+
+
+@pytest.mark.parametrize("targets", ["tags", "republican,votes_dole"])
+def test_evaluate_fills_in_the_ancestors_of_the_true_labels(command, targets):
+    leaves = Y[["republican", "votes_dole"]]
+    tags = leaves.apply(lambda row: "|".join(row.index[row == 1]), axis=1)
+    X.join(tags.rename("tags") if targets == "tags" else leaves).to_csv("leaves.csv", index=False)
+    Path("tree.csv").write_text("source,target\nright,republican\nright,votes_dole\n")
+    command(f"fit leaves.csv --targets {targets} --graph tree.csv --model hierarchy -o model.mtg")
+    found = table(command("evaluate model.mtg leaves.csv"))["value"]
+    wrong = mt.load("model.mtg").predict(X) - leaves.assign(right=leaves.max(axis=1))
+    assert found["hamming"] == pytest.approx(wrong.abs().mean(axis=None))
+
+
+def test_a_model_from_python_may_have_numbers_as_its_targets_names(command):
+    numbered = Y.set_axis([10, 20, 30], axis=1)
+    mt.save(model := mt.ClassifierChain(alpha=1).fit(X, numbered), "model.mtg")
+    X.join(numbered[[20]]).to_csv("rows.csv", index_label="id")
+    found = table(command("predict model.mtg rows.csv --given --marginals"))
+    assert_allclose(found, model.predict_distribution(X).condition(numbered[[20]]).marginals())
+
+
+def test_tuned_thresholds_are_not_dropped_for_evidence(run):
+    mt.save(mt.TunedThresholds(mt.BinaryRelevance(alpha=1)).fit(X, Y), "model.mtg")
+    assert "--loss" in run("predict model.mtg survey.csv --given", 1).err

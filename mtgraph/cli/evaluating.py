@@ -24,38 +24,43 @@ def evaluate(loss: str | None, *, by_target: bool, **options: Any) -> None:
         Y = pd.DataFrame(dense(Y), H.index, query.found.target_names)
     Y, H = Y.rename(columns=str), H.rename(columns=str)
     if query.layout.label_column:
-        Y, H = _with_the_same_labels(Y, H)
-    elif space.is_binary and not space.without_on:  # which state is on may have been declared
+        Y, H = _with_the_same_labels(space, Y, H)
+    elif space.is_multilabel:  # which state is on may have been declared
         Y, H = (_as_codes(space, table) for table in (Y, H))
     if not space.is_discrete:
         table = _numeric_report(space, Y, H, by_target=by_target)
     else:
-        has_marginals = hasattr(model, "predict_distribution") and space.is_binary
         marginals = None
-        if has_marginals and not space.without_on:
+        if hasattr(model, "predict_distribution") and space.is_multilabel:
             marginals = query.marginals().set_axis(H.columns[: space.n_targets], axis=1)
             marginals = marginals.reindex(columns=H.columns, fill_value=0)
         table = mt.report(Y[H.columns], H, marginals, by_target=by_target)
     files.write_table(pd.DataFrame(table), query.output)
 
 
-def _with_the_same_labels(Y: pd.DataFrame, H: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _with_the_same_labels(
+    space: TargetSpace, Y: pd.DataFrame, H: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A label that one side lacks is off there, so one that the model never saw is missed."""
     is_unknown, known = Y.isna().all(axis=1).to_numpy(), list(H.columns)
     strangers = [name for name in Y.columns if name not in H.columns]
     respelt = {name: match for name in strangers for match in match_names([name], known).values()}
+    aliases = dict(space.hierarchy.aliases) if space.hierarchy else {}
+    respelt |= {name: str(aliases[name]) for name in strangers if name in aliases}
     if respelt:
         Y = Y.rename(columns=respelt).T.groupby(level=0).max().T
     if unseen := [name for name in strangers if name not in respelt]:
         files.note(f"The model does not know {preview(unseen)}, which count as missed.")
     Y, H = (side.reindex(columns=[*known, *unseen], fill_value=0) for side in (Y, H))
+    if space.hierarchy:  # a tag stands for its ancestors too
+        Y = pd.concat([_as_codes(space, Y[known]), Y[unseen]], axis=1)
     return Y.mul(np.where(is_unknown, np.nan, 1), axis=0) if is_unknown.any() else Y, H
 
 
 def _as_codes(space: TargetSpace, table: pd.DataFrame) -> pd.DataFrame:
-    names = space.columns.astype(str)
-    codes = encode(space, table[names].set_axis(space.columns, axis=1))
-    return pd.DataFrame(dense(codes), table.index, names)
+    """With a column for each target, even those of a hierarchy that the `table` only implies."""
+    codes = encode(space, table.rename(columns={str(name): name for name in space.names}))
+    return pd.DataFrame(dense(codes), table.index, space.columns.astype(str))
 
 
 def _numeric_report(

@@ -49,6 +49,9 @@ class Query:
             apart = filter(None, (layout.weights, layout.groups))
             layout = replace(layout, features=tuple(dict.fromkeys((*layout.features, *apart))))
         found = files.read(data, like=layout, **reading)
+        if isinstance(found.Y, pd.DataFrame):  # a file's names are text, and a model's need not be
+            names = {str(name): name for name in self.model.space_.names}
+            found = replace(found, Y=found.Y.rename(columns=names))
         self.layout, self.found = layout, found
         self.X, self.evidence = found.X, found.Y if given else None
         if given and found.Y is None:
@@ -72,6 +75,8 @@ class Query:
             files.note(
                 "The guarantee does not cover these decisions: leave out --loss and --given."
             )
+        if isinstance(model, mt.TunedThresholds) and self.evidence is not None and not loss:
+            raise ValueError("The thresholds were not tuned for --given. Name a --loss to use it.")
         # A model's own `predict` may do more than decode, as that of tuned thresholds does.
         has_own_way = type(model).predict is not Model.predict
         if self.evidence is None and (has_own_way or not hasattr(model, "predict_distribution")):

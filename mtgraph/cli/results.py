@@ -35,6 +35,8 @@ def write_results(output: str, picture_format: str, colour: str | None, **option
     query = Query(output=None, is_training=True, **options)
     if query.found.Y is None:
         raise ValueError(f"{options['data']} has none of the targets. Give them with --targets.")
+    if colour and not isinstance(query.X, pd.DataFrame):
+        raise ValueError(f"A sparse file has no column {colour!r} to colour by.")
     (column,) = find_columns([colour], query.layout.features) if colour else [None]
     results = list(_results(query, column))
 

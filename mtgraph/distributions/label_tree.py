@@ -72,9 +72,7 @@ class LabelTreeDistribution(Distribution):
         else:
             return super().decode(loss)
         self._last_asked = loss, not self._uses_shortlist(loss)
-        if space.form == "sparse":
-            return on.astype(space.column_values(0, np.zeros(0)).dtype)
-        return space.decode(on.toarray().view(np.int8), self.index)
+        return space.decode_labels(on, self.index)
 
     def _decision(self, loss: Any) -> Callable[[Kind], Answer]:
         in_full = super()._decision(loss)
