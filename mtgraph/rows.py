@@ -124,7 +124,7 @@ def check_size(shape: tuple[int, ...], itemsize: int = 8) -> None:
 
 def row_blocks(n_rows: int, work_per_row: int) -> list[slice]:
     """Slices that cover the rows, at least one. They never depend on the number of threads."""
-    size = int(np.clip(BLOCK_CELLS // max(work_per_row, 1), 1, 8192))
+    size = int(min(max(BLOCK_CELLS // max(work_per_row, 1), 1), 8192))
     return [slice(start, min(start + size, n_rows)) for start in range(0, max(n_rows, 1), size)]
 
 

@@ -212,7 +212,7 @@ class TrainingData:
         """
         if self.groups is not None:
             return self
-        rows = self if inputs is None else replace(self, X=inputs)
+        rows = self if inputs is None or inputs is self.X else replace(self, X=inputs)
         # Y may be wider than its space, as pairwise preferences are.
         is_numeric = np.zeros(self.Y.shape[1], bool)
         if not self.space.is_ranking:

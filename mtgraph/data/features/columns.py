@@ -68,7 +68,7 @@ class FeatureColumns:
     def numeric(self) -> Array:
         """The positions of the input's numeric columns."""
         others = [*self.ids, *(c.column for c in self.categories), *(t.column for t in self.texts)]
-        return np.setdiff1d(np.arange(self.count), others)
+        return np.delete(np.arange(self.count), others) if others else np.arange(self.count)
 
     @property
     def terms(self) -> slice:

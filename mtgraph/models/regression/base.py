@@ -116,7 +116,8 @@ def independent_labels(space: TargetSpace, logits: Lazy) -> Kind:
 
 def require_observed(data: TrainingData) -> None:
     """Refuse a real-valued target that has no observation, and so no level and no scale."""
-    if (unseen := np.flatnonzero(np.isnan(data.Y).all(axis=0))).size:
+    is_gap = np.isnan(data.Y)
+    if is_gap.any() and (unseen := np.flatnonzero(is_gap.all(axis=0))).size:
         raise ValueError(
             f"Target {preview(data.space.names[j] for j in unseen)} is never observed. Drop it, or "
             "use mt.MeanRegularized, which predicts it from the other targets."
