@@ -3,9 +3,13 @@
 A module has a generator ``figures()`` of `Figure`. Run it with ``python -m benchmarks NAME``.
 """
 
+import multiprocessing
 import os
+import resource
+import sys
 import time
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 # Processor time is steadier on a busy machine; published figures use the wall clock.
@@ -61,3 +65,14 @@ def peak_memory(job):
         return tracemalloc.get_traced_memory()[1], result
     finally:
         tracemalloc.stop()
+
+
+def in_own_process(job, *arguments):
+    """The peak resident bytes of a new process that runs `job`, and the job's result."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_with_peak, job, *arguments).result()
+
+
+def _with_peak(job, *arguments):
+    result, unit = job(*arguments), 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit, result

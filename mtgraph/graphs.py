@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from mtgraph._util.parameters import check_limit
 from mtgraph.data.parsing.text import cell_text
 from mtgraph.data.tables import as_pandas, preview
 from mtgraph.data.targets.taxonomy import in_every_row, indicator, without
@@ -25,6 +26,8 @@ from mtgraph.rows import Array, check_size
 __all__ = ["chain", "complete", "from_levels", "from_paths", "grid", "star"]
 
 Nodes = int | Iterable[Hashable]
+
+MAX_COMPLETE = 3000  # networkx takes hundreds of bytes for an edge
 
 
 def chain(targets: Nodes) -> nx.DiGraph:
@@ -51,6 +54,8 @@ def grid(targets: Nodes, n_columns: int) -> nx.DiGraph:
 def complete(targets: Nodes) -> nx.DiGraph:
     """Each target leads to all later ones."""
     names = _names(targets)
+    way_out = "Use mt.ClassifierChain, or graph='auto'."
+    check_limit(len(names), MAX_COMPLETE, "targets in the complete graph", way_out)
     return _graph(names, combinations(names, 2))
 
 

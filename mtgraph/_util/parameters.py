@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+MAX_QUERIED_TARGETS = 50_000
+
 
 def is_auto(value: Any) -> bool:
     """Whether `value`, which may be an array, is ``"auto"``."""
@@ -42,3 +44,15 @@ def check_positive(value: Any, name: str) -> None:
     """Refuse all but finite numbers above 0."""
     if not (isinstance(value, Real) and 0 < float(value) < np.inf):
         raise ValueError(f"{name} must be a positive number, not {value!r}.")
+
+
+def check_limit(count: float, limit: int, what: str, way_out: str) -> None:
+    """Refuse a `count` past the `limit` of work that grows faster than its input."""
+    if count > limit:
+        raise ValueError(f"There are {count:,.0f} {what}, and the limit is {limit:,}. {way_out}")
+
+
+def check_query_size(n_targets: int, query: str) -> None:
+    """Refuse a `query` whose time for one row grows with the square of the targets."""
+    way_out = "Use marginals(), top_labels(k) or sample()."
+    check_limit(n_targets, MAX_QUERIED_TARGETS, f"targets for {query}", way_out)

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from mtgraph import losses
 from mtgraph._util.frames import frame_of
-from mtgraph._util.parameters import check_count
+from mtgraph._util.parameters import check_count, check_query_size
 from mtgraph.data.tables import as_pandas, preview, require_same_order, select_columns
 from mtgraph.data.targets import TargetSpace, encode, encode_as_given, read_evidence
 from mtgraph.data.targets.states import missing_order_error
@@ -170,6 +170,7 @@ class Distribution:
     def count_probabilities(self) -> Any:
         """(n, m + 1): P(exactly s targets are on), such as species richness."""
         self.space.require_labels("count_probabilities()")
+        check_query_size(self.space.n_targets, "count_probabilities()")
         values = self._values(lambda block: block.count_probabilities())
         return self.space.label(values, self.index, pd.RangeIndex(values.shape[1]))
 

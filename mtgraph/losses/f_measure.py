@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mtgraph._util.jit import kernel
+from mtgraph._util.parameters import check_query_size
 from mtgraph.data.targets import TargetSpace
 from mtgraph.inference import Engine
 from mtgraph.losses.base import Loss
@@ -49,6 +50,7 @@ class FBeta(Loss):
         return np.where(total > 0, 1 - (1 + self.beta**2) * hits / np.maximum(total, 1e-300), 0.0)
 
     def decide(self, p: Statistics) -> tuple[Array, Array | bool]:
+        check_query_size(p.space.n_targets, "an F or Jaccard decision")
         expansion = self.expansion(p.space.n_targets)
         gains = _Gains(
             terms=np.ascontiguousarray(expansion.moments(p)),

@@ -14,6 +14,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import stdtr, stdtrit
 
+from mtgraph._util.parameters import check_limit
 from mtgraph._util.progress import working
 from mtgraph.data.features import fit_encoder
 from mtgraph.data.features.columns import FeatureColumns, as_feature_table
@@ -26,6 +27,7 @@ from mtgraph.structure.terms import regressions_with, rows_without_telling_gaps,
 
 CONFIDENCE = 0.95
 FEW_MEETINGS = 5  # expected rows with both states, below which a normal tail is a poor guide
+MAX_COLUMNS, MAX_CELLS = 6000, 2**27  # of residuals
 
 
 class _Tests(NamedTuple):
@@ -89,7 +91,12 @@ def dependence(
     targets = read_targets(Y, family)
     if targets.is_soft:
         raise ValueError("Y holds fractions: round them, or declare family='gaussian'.")
-    space, pairs = targets.space, _pairs(targets.space, graph)
+    space, n_columns = targets.space, len(targets.space.marginal_columns[0])
+    way_out = "Test some columns of Y, or let mt.BayesNet('auto') find the strongest pairs."
+    check_limit(n_columns, MAX_COLUMNS, "targets and states to test in pairs", way_out)
+    n_cells = n_columns * targets.codes.shape[0]
+    check_limit(n_cells, MAX_CELLS, "cells of Y to test", "Test a sample of the rows.")
+    pairs = _pairs(space, graph)
     raw = RawData(X, Y, sample_weight, groups, offset).checked(targets).weighted(weighting)
     encoder, features = fit_encoder(
         raw.X, targets.codes, raw.weights, standardize=True, features=None, seed=0

@@ -12,7 +12,7 @@ import networkx as nx
 import numpy as np
 from scipy.special import ndtr, ndtri, pdtrc
 
-from mtgraph._util.parameters import check_count
+from mtgraph._util.parameters import check_count, check_limit
 from mtgraph.data.tables import preview
 from mtgraph.data.targets import TargetSpace
 from mtgraph.data.training import FEW_FOLDS, TrainingData, ample_rows
@@ -71,11 +71,12 @@ def learn_edges(
     constraints = _constraints(space, required_edges, forbidden_edges, directed=directed)
     if space.n_targets == 1:
         return constraints.required
-    if (n_columns := len(space.marginal_columns[0])) > MAX_COLUMNS:
-        raise ValueError(
-            f"A graph is learned among at most {MAX_COLUMNS:,} targets and states, not "
-            f"{n_columns:,}. Give a graph, or use mt.BinaryRelevance or mt.LabelTree."
-        )
+    check_limit(
+        n_columns := len(space.marginal_columns[0]),
+        MAX_COLUMNS,
+        "targets and states to learn a graph among",
+        "Give a graph, or use mt.BinaryRelevance or mt.LabelTree.",
+    )
     n_rows = min(ample_rows(n_columns * (data.X.shape[1] + n_columns)), MAX_CELLS // n_columns)
     learner = _Learner(data.sample(n_rows), constraints, max_treewidth, n_jobs)
     edges = learner.tree() if graph == "tree" else learner.best()

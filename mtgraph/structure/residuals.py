@@ -14,7 +14,7 @@ from mtgraph.data.targets import TargetSpace
 from mtgraph.data.training import TrainingData
 from mtgraph.families import Binary, Categorical, Family, NegativeBinomial, resolve
 from mtgraph.fitting.out_of_fold import combine_folds
-from mtgraph.rows import Array, check_size, dense
+from mtgraph.rows import Array, dense
 
 _MAX_STEPS = 8  # of Newton's method: these fits only rank and compare
 
@@ -57,7 +57,6 @@ class FoldRegressions:
     ) -> None:
         space, weights = data.space, data.counts
         self.owners, codes = space.marginal_columns
-        check_size((len(weights), 8 * len(self.owners)))
         self.X, self.Y, self.space, self.offset = data.X, dense(data.Y), space, data.offset
         self.weights, self.held_out, self.n_jobs, self.terms = weights, held_out, n_jobs, terms
         self.families = column_families(space)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mtgraph._util.parameters import check_query_size
 from mtgraph.distributions.derived.likelihood import log_probs
 from mtgraph.distributions.derived.states import sum_by_target
 from mtgraph.distributions.kind import Answer, Kind, in_small_blocks, stack_answers
@@ -49,6 +50,8 @@ def by_partition(kind: Kind, k: int, quick: Kind | None = None) -> Answer:
     A split's best outcome weighs no more than all of it, so marginals rule most splits out.
     """
     space, n_rows, n_targets = kind.space, len(kind), kind.space.n_targets
+    if k > 1:
+        check_query_size(n_targets, "top_k()")
     targets, codes = space.target_of_state, space.code_of_state
     outcomes = np.zeros((n_rows, k, n_targets), space.dtype)
     scores = np.full((n_rows, k), -np.inf)

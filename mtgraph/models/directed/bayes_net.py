@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from mtgraph._util.parameters import check_limit
 from mtgraph.data.tables import preview
 from mtgraph.data.targets import TargetSpace
 from mtgraph.data.training import TrainingData
 from mtgraph.distributions.network import Network
 from mtgraph.models.directed.base import DirectedModel
 from mtgraph.models.parameters import GraphParameters, estimator_dataclass
-from mtgraph.rows import Array, check_size
+from mtgraph.rows import Array
 from mtgraph.structure.learn import learn_edges
+
+MAX_CHAINED = 10_000  # each target has a slope for every earlier one
 
 
 @estimator_dataclass
@@ -108,7 +111,7 @@ class ClassifierChain(DirectedModel):
 
     def _network(self, data: TrainingData) -> Network:
         order = _columns_in_order(self.order, data.space, data.seed)
-        check_size((len(order), len(order)), 64)
+        check_limit(len(order), MAX_CHAINED, "targets in the chain", "Use mt.BayesNet('auto').")
         edges = order[np.column_stack(np.triu_indices(len(order), 1))]
         return Network.of(data.space, data.Y, edges, order)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mtgraph._util.parameters import check_limit
 from mtgraph.data.targets import TargetSpace
 from mtgraph.data.training import TrainingData
 from mtgraph.distributions.kind import Kind
@@ -18,6 +19,8 @@ from mtgraph.models.directed.bayes_net import BinaryRelevance, fit_member
 from mtgraph.models.label_sets.seen_sets import completed
 from mtgraph.models.parameters import PenaltyParameters, estimator_dataclass
 from mtgraph.rows import Array, Lazy
+
+MAX_SCORES = 200_000  # of one row
 
 
 @estimator_dataclass
@@ -52,6 +55,12 @@ class ExactFPlugin(PenaltyParameters, Model):
         data = completed(data)
         row_sizes = data.Y.sum(axis=1)
         sizes = np.union1d(row_sizes, [0, 1])
+        check_limit(
+            len(sizes) * data.space.n_targets,
+            MAX_SCORES,
+            "pairs of a label and a set size for ExactFPlugin",
+            "Use mt.BinaryRelevance(loss='f1').",
+        )
         self.sizes_ = sizes[1:].astype(np.int64)
         # A label's state is 0 if it is off, and else the rank of its row's size. A last, extra
         # label is always on, so that its state is the size itself, and 0 for the empty set.

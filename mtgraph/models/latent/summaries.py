@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mtgraph._util.parameters import check_limit
 from mtgraph.data.features import FeatureEncoder
 from mtgraph.distributions.kind import Kind
 from mtgraph.models.latent.fields import Field, SmoothBasis, predicted
@@ -18,6 +19,7 @@ from mtgraph.models.latent.variational import Fit
 from mtgraph.rows import Array, Lazy, computed, dense
 
 LEAST_SHARE = 0.01  # of the residual variance, in a factor that is reported
+MAX_CORRELATED = 20_000
 
 
 def is_over_features(field: Field, spatial: Array) -> bool:
@@ -44,6 +46,7 @@ def residual_axes(fit: Fit, X: Array, spatial: Array) -> tuple[Array, int]:
 
 def correlation(posterior: LatentPosterior, axes: Array, n_clear: int) -> Array:
     """(m, m): the covariance that the clear factors give, over each target's expected spread."""
+    check_limit(len(posterior.mean), MAX_CORRELATED, "targets to correlate", "Compare loadings_.")
     loadings, responses = posterior.loadings @ axes[:, :n_clear], posterior.responses
     has_noise = [family.link_function.has_units for family in responses.families]
     variances = _through_loadings(posterior, axes @ axes.T) + has_noise * responses.dispersions

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse, special
 from sklearn.utils import Tags
 
-from mtgraph._util.parameters import is_auto
+from mtgraph._util.parameters import check_limit, is_auto
 from mtgraph.data.tables import index_of, require_same_rows
 from mtgraph.data.targets import Targets, TargetSpace, encode
 from mtgraph.data.training import TrainingData
@@ -33,6 +33,7 @@ from mtgraph.rows import Array, Lazy, check_weights, computed, linear_scores, ma
 
 _MIN_PROBABILITY = 1e-9  # keeps the scores of a certain order finite
 _MAX_COUPLING_STEPS = 100
+MAX_PAIRED_LABELS, MAX_COMPARISONS = 1000, 2**28
 
 
 @estimator_dataclass
@@ -116,6 +117,9 @@ class LabelRanker(PenaltyParameters, InferenceParameters, Model):
             raise ValueError(f"method must be 'pairwise' or 'plackett-luce', not {self.method!r}.")
         self.method_ = self.method if m > 1 else "plackett-luce"
         if self.method_ == "pairwise":
+            way_out, n_pairs = "Use method='plackett-luce'.", m * (m - 1) // 2
+            check_limit(m, MAX_PAIRED_LABELS, "labels to compare in pairs", way_out)
+            check_limit(n_pairs * len(data), MAX_COMPARISONS, "pairs in all the rows", way_out)
             shares, counts = comparisons(data.Y, m)
             fitted = fit_logistic(
                 data, shares, data.weights[:, None] * counts, *penalty, self.n_jobs

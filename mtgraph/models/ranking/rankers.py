@@ -14,7 +14,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from mtgraph import losses
-from mtgraph._util.parameters import is_auto
+from mtgraph._util.parameters import check_limit, is_auto
 from mtgraph.data.tables import index_of, preview, require_same_rows
 from mtgraph.data.targets import TargetSpace, encode
 from mtgraph.data.training import TrainingData
@@ -30,6 +30,8 @@ from mtgraph.models.ranking.surrogates import (
     pair_logistic,
 )
 from mtgraph.rows import Array, computed, dense, linear_scores, map_blocks
+
+MAX_PAIRS = 2 * 10**9  # of a true and a false label, in all the rows
 
 
 @estimator_dataclass
@@ -88,7 +90,11 @@ class Ranker(PenaltyParameters, Model):
     def _fit(self, data: TrainingData) -> None:
         self._check_parameters()
         Y, make_surrogate = dense(data.Y), self._surrogates[self.surrogate]
-        weights = data.weights * pair_weight((Y == 1).sum(axis=1), (~np.isnan(Y)).sum(axis=1))
+        n_on, n_seen = (Y == 1).sum(axis=1), (~np.isnan(Y)).sum(axis=1)
+        if self._is_pairwise and self.surrogate != "exponential":  # whose sum over pairs factorises
+            way_out = "Use surrogate='exponential', or mt.WeightedBinaryRelevance."
+            check_limit(n_on @ (n_seen - n_on), MAX_PAIRS, "pairs of labels to rank", way_out)
+        weights = data.weights * pair_weight(n_on, n_seen)
 
         def errors(scores: Array) -> Array:
             return losses.RankLoss().evaluate(data.space, Y, scores)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Tags
 
+from mtgraph._util.parameters import check_limit
 from mtgraph.data.tables import as_numbers, as_table, index_of, preview, within_zero_one
 from mtgraph.data.targets import Targets, TargetSpace, read_targets
 from mtgraph.data.training import TrainingData
@@ -20,6 +21,8 @@ from mtgraph.models.base import Model
 from mtgraph.models.parameters import estimator_dataclass
 from mtgraph.models.regression.residuals import residual_covariance
 from mtgraph.rows import Array, Lazy, check_size, computed, linear_scores
+
+MAX_TARGETS = 20_000
 
 
 @estimator_dataclass
@@ -115,7 +118,9 @@ def independent_labels(space: TargetSpace, logits: Lazy) -> Kind:
 
 
 def require_observed(data: TrainingData) -> None:
-    """Refuse a real-valued target that has no observation, and so no level and no scale."""
+    """Refuse targets that can have no covariance: too many, or one that is never observed."""
+    way_out = "Use mt.BinaryRelevance(family='gaussian'), which keeps none."
+    check_limit(data.space.n_targets, MAX_TARGETS, "targets for one covariance matrix", way_out)
     is_gap = np.isnan(data.Y)
     if is_gap.any() and (unseen := np.flatnonzero(is_gap.all(axis=0))).size:
         raise ValueError(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mtgraph._util.parameters import check_limit
 from mtgraph.data.training import TrainingData
 from mtgraph.distributions.kinds.normal import Spread
 from mtgraph.distributions.outcomes import group_patterns
@@ -77,11 +78,12 @@ class GaussianCRF(GraphParameters, LinearRegressor):
     def _fit(self, data: TrainingData) -> None:
         require_observed(data)
         has_gaps = np.isnan(data.Y).any()
-        if data.space.n_targets > (most := MAX_TARGETS_WITH_GAPS if has_gaps else MAX_TARGETS):
-            raise ValueError(
-                f"GaussianCRF takes at most {most:,} targets{' with gaps' * bool(has_gaps)}, not "
-                f"{data.space.n_targets:,}. Use mt.BayesNet(graph, family='gaussian')."
-            )
+        check_limit(
+            data.space.n_targets,
+            MAX_TARGETS_WITH_GAPS if has_gaps else MAX_TARGETS,
+            f"targets{' with gaps' if has_gaps else ''} for GaussianCRF",
+            "Use mt.BayesNet(graph, family='gaussian').",
+        )
         edges = self._edges(data)
         self.graph_ = from_edge_columns(edges, data.space.names, directed=False)
         adjacent = np.eye(data.space.n_targets, dtype=bool)

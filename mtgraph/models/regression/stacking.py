@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mtgraph._util.parameters import check_limit
 from mtgraph.data.features import Scaling
 from mtgraph.data.targets import Targets
 from mtgraph.data.training import TrainingData, ample_rows
@@ -25,6 +26,7 @@ from mtgraph.models.regression.residuals import (
 from mtgraph.rows import Array, Lazy, Matrix, beside
 
 LABEL_UNIT = 0.25  # of probability: the slope of the logistic function, so about 1 in log-odds
+MAX_COLUMNS = 6000  # each is a feature of every target
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +79,8 @@ class Stacking(PenaltyParameters, LabelsOrNumbers):
     _binary_labels_only = False
 
     def _fit(self, data: TrainingData) -> None:
+        n_columns, way_out = len(data.space.marginal_columns[0]), "Use mt.KernelDependency."
+        check_limit(n_columns, MAX_COLUMNS, "targets and states for Stacking", way_out)
         is_gaussian = data.space.is_real.all()
         if is_gaussian:
             require_observed(data)
