@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
-from mtgraph.fitting.tree_kernels import (
+from mtgraph.fitting.extra_trees import (
     COUNT,
     FIRST_TARGET,
     LANES,
@@ -102,7 +102,7 @@ def grow_trees(
             stop_if_cancelled()
             rows = np.arange(n_rows, dtype=np.uint32)
             grow_tree(features, rows, vectors, sketch.shape[1], growth, state, splits, tree)
-        return Trees.of(splits, len(columns))
+        return splits.trees(len(columns))
 
     trees = Trees.joined(map_threads(grow_batch, range(0, n_trees, BATCH), n_jobs))
     return replace(trees, features=columns.astype(np.int32)[trees.features], n_features=n_features)
@@ -123,11 +123,11 @@ def split_targets(Y: Array, seed: int, most: int = MAX_SPLIT_TARGETS) -> Array:
     return left * sizes
 
 
-def fullest_columns(X: Matrix) -> Array:
+def fullest_columns(X: Matrix, most: int = MAX_SPARSE_COLUMNS) -> Array:
     """Of sparse X only the fullest columns: a split on a rare one peels off a row or two."""
     if not sparse.issparse(X):
         return np.arange(X.shape[1])
-    return np.sort(np.argsort(-(X != 0).sum(axis=0), kind="stable")[:MAX_SPARSE_COLUMNS])
+    return np.sort(np.argsort(-(X != 0).sum(axis=0), kind="stable")[:most])
 
 
 def one_hot(classes: Array, n_classes: int) -> Matrix:

@@ -7,8 +7,10 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from mtgraph.fitting.tree_kernels import Features, Splits, walk
+from mtgraph._util.jit import kernel
 from mtgraph.rows import Array, Matrix, dense, map_blocks
+
+WALKS = 256  # that are under way at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +31,8 @@ class Trees:
 
     Examples
     --------
-    >>> children, features = np.int32([[~0, ~1]]), np.int32([0])
-    >>> stump = Trees(np.int32([0]), children, features, np.array([0.5]), n_features=1)
-    >>> Trees.joined([stump, stump]).leaves(np.array([[0.0], [1.0]]))
+    >>> stumps = Trees.oblivious(np.array([[0], [0]]), np.array([[0.5], [0.7]]), n_features=1)
+    >>> stumps.leaves(np.array([[0.0], [1.0]]))
     array([[0, 2],
            [1, 3]], dtype=int32)
     """
@@ -61,11 +62,20 @@ class Trees:
             raise ValueError("These arrays do not describe decision trees.")
 
     @classmethod
-    def of(cls, splits: Splits, n_features: int) -> Self:
-        """The trees that have filled `splits`."""
-        parts = splits.children, splits.features, splits.thresholds
-        children, features, thresholds = (part[: splits.ends[-1]].copy() for part in parts)
-        return cls(splits.roots, children, features, thresholds, n_features)
+    def oblivious(cls, features: Array, thresholds: Array, n_features: int) -> Self:
+        """Full trees with one split a level, (T, depth). A leaf's turns are its binary digits."""
+        n_trees, depth = features.shape
+        n_splits, tree = 2**depth - 1, np.arange(n_trees, dtype=np.int32)[:, None]
+        levels = np.repeat(np.arange(depth), 2 ** np.arange(depth))
+        below = np.arange(1, 2 * n_splits + 1, dtype=np.int32)  # numbered as in a heap
+        leaves = tree * (n_splits + 1) + below - n_splits
+        return cls(
+            tree.ravel() * n_splits,
+            np.where(below < n_splits, tree * n_splits + below, ~leaves).reshape(-1, 2),
+            features[:, levels].astype(np.int32).ravel(),
+            thresholds[:, levels].astype(np.float64).ravel(),
+            n_features,
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Trees"]) -> Self:
@@ -103,8 +113,9 @@ class Trees:
             X, features = X[:, used], (np.cumsum(used, dtype=np.int32) - 1)[features]
 
         def of_block(rows: slice) -> Array:
-            block, splits = dense(X[rows]), (self.children, features, self.thresholds)
-            return walk(Features.of(block), len(block), self.roots, *splits).T
+            with np.errstate(over="ignore"):  # trees are grown on single-precision values
+                block = np.array(dense(X[rows]), np.float32, order="C")
+            return _walk(block, self.roots, self.children, features, self.thresholds).T
 
         return map_blocks(of_block, X.shape[0], X.shape[1] // 2 + self.n_trees // 8, n_jobs)
 
@@ -113,3 +124,33 @@ class Trees:
         starts = np.arange(len(leaves) + 1) * self.n_trees
         shares = np.full(leaves.size, 1 / self.n_trees)
         return sparse.csr_array((shares, leaves.ravel(), starts), (len(leaves), self.n_leaves))
+
+
+@kernel
+def _walk(X: Array, roots: Array, children: Array, features: Array, thresholds: Array) -> Array:
+    """(T, n): the leaf of each row in each tree.
+
+    Many walks take a step each in turn, so that none waits for its own last load or branch.
+    """
+    n_rows = len(X)
+    leaves = np.empty(len(roots) * n_rows, np.int32)
+    walks = np.empty((WALKS, 3), np.int64)  # the node, the row and the place in `leaves`
+    tree = row = n_started = n_walking = 0
+    while n_walking or n_started < len(leaves):
+        while n_walking < WALKS and n_started < len(leaves):
+            leaves[n_started] = ~roots[tree]
+            walks[n_walking, 0], walks[n_walking, 1] = roots[tree], row
+            walks[n_walking, 2] = n_started
+            n_started, n_walking = n_started + 1, n_walking + (roots[tree] >= 0)
+            tree, row = (tree, row + 1) if row + 1 < n_rows else (tree + 1, 0)
+        n_kept = 0
+        for at in range(n_walking):
+            split, its_row, place = np.uint64(walks[at, 0]), walks[at, 1], walks[at, 2]
+            goes_right = X[np.uint64(its_row), np.uint64(features[split])] > thresholds[split]
+            node = children[split, np.uint64(goes_right)]
+            leaves[np.uint64(place)] = ~node
+            kept = np.uint64(n_kept)
+            walks[kept, 0], walks[kept, 1], walks[kept, 2] = node, its_row, place
+            n_kept += node >= 0
+        n_walking = n_kept
+    return leaves.reshape(len(roots), n_rows)

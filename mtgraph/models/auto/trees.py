@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.special import logit
 
 from mtgraph.distributions.outcomes import as_keys
-from mtgraph.fitting.boosting import BoostedTrees, Booster, Schedule
+from mtgraph.fitting.boosting import BoostedTrees, Booster, Columns, Schedule
 from mtgraph.fitting.forest import (
     MAX_DEPTH,
     Forest,
@@ -19,9 +19,7 @@ from mtgraph.fitting.forest import (
     grow_trees,
     one_hot,
     split_targets,
-    usual_tries,
 )
-from mtgraph.fitting.tree_kernels import Features, Growth
 from mtgraph.fitting.trees import Trees
 from mtgraph.models.auto.members import FoldMean, fit_fold_mean
 from mtgraph.models.auto.task import Scores, Task
@@ -30,9 +28,8 @@ from mtgraph.rows import Array, Matrix, Rows, dense
 SHARE_LEFT_OUT = 0.3
 
 LEARNING_RATE = 0.15
-LEAST_TRIED = 16  # of fewer features, each is tried at several thresholds
 MANY_ROWS = 2000
-TREE_WORK = 200_000  # the rows that a tree is grown on, times the features that a split tries
+TREE_WORK = 400_000  # the rows that choose a boosted tree's splits, times the splits that it tries
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,15 +104,17 @@ def fit_forest(
 
 def fit_boosting(task: Task, n_trees: int, n_jobs: int | None) -> tuple[FoldMean, Scores]:
     """One model without each fold, and the held-out scores."""
-    X, n_labels = Features.of(task.data.X), len(task.prior)
-    n_tried = max(usual_tries(X.n_columns), LEAST_TRIED)
-    # A split on a rare feature peels off few rows, so sparse X needs more of them.
-    depth = 6 if sparse.issparse(task.data.X) or len(task.data) >= MANY_ROWS else 4
+    X, is_sparse = Columns.of(task.data.X), sparse.issparse(task.data.X)
+    # Most rare features say nothing, and a split on one peels off few rows.
+    depth = 6 if is_sparse or len(task.data) >= MANY_ROWS else 4
+    n_tried = 32 * max(round((12 if is_sparse else 8) * len(X.places) ** 0.5 / 32), 2)
     schedule = Schedule(
-        Growth(n_tried, leaf_size=3, max_depth=depth, penalty=1.0),
+        depth=depth,
+        n_tried=n_tried,
+        n_chosen=3 + len(task.prior) // 16,
+        most_rows=max(TREE_WORK // n_tried, 1000),
         rate=LEARNING_RATE,
-        n_chosen=3 + n_labels // 16,
-        most_rows=TREE_WORK // n_tried,
+        penalty=1.0,
         is_logistic=True,
     )
 

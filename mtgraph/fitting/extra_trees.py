@@ -1,15 +1,14 @@
-"""The compiled loops that grow extremely randomised trees, boost them, and walk them.
+"""The compiled loops that grow an extremely randomised tree, on dense or sparse rows.
 
 A node tries a few features, each at a threshold drawn between its least and greatest value there,
 so nothing is sorted or binned. It takes the split that most lowers the targets' squared error:
 
-    ‖S - T w / W‖² (1 / (w + λ) + 1 / (W - w + λ))
+    ‖S - T w / W‖² (1 / w + 1 / (W - w))
 
 where S and w sum the weighted targets and the weights on one side, and T and W on both.
 
-A row's count, weight and targets lie in one vector, which a single instruction adds to a sum. That
-makes a forest four or more times as fast to grow as scikit-learn's. A stage of boosting runs without
-returning to Python, and on dense data some 20 times as fast as a loop over scikit-learn's trees.
+A row's count, weight and targets lie in one vector, which is added to a sum in one step. That makes
+a forest three to six times as fast to fit as scikit-learn's.
 """
 
 from collections.abc import Callable
@@ -23,6 +22,7 @@ from numba.extending import intrinsic
 from scipy import sparse
 
 from mtgraph._util.jit import kernel, strict_kernel
+from mtgraph.fitting.trees import Trees
 from mtgraph.rows import Array, Matrix, dense
 
 LANES = 16  # of a row's vector
@@ -33,8 +33,6 @@ TIE = 1.0001  # gains this close are equal, so that rounding errors choose no sp
 MAX_DRAWS = 8  # of a large node's candidates, if none of them leaves enough rows on both sides
 LARGE_NODE = 8  # in leaves
 MIN_SPARSE_COLUMNS = 64
-WALKS = 256
-MAX_STEP = 4.0  # of a leaf's logit
 
 
 class Features(NamedTuple):
@@ -59,12 +57,11 @@ class Features(NamedTuple):
 
 
 class Growth(NamedTuple):
-    """A split tries `n_tried` features, and some of them again if there are fewer than that."""
+    """The features that a split tries, the least rows in a leaf, and the most splits above it."""
 
     n_tried: int
     leaf_size: int
     max_depth: int
-    penalty: float = 0.0  # λ
 
 
 class Splits(NamedTuple):
@@ -82,6 +79,12 @@ class Splits(NamedTuple):
         indices = (np.empty(shape, np.int32) for shape in (n_trees, (size, 2), size))
         roots, children, features = indices
         return cls(roots, children, features, np.empty(size), np.zeros(n_trees + 1, np.int64))
+
+    def trees(self, n_features: int) -> Trees:
+        """The trees, once all are grown."""
+        parts = self.children, self.features, self.thresholds
+        children, features, thresholds = (part[: self.ends[-1]].copy() for part in parts)
+        return Trees(self.roots, children, features, thresholds, n_features)
 
 
 class _Candidates(NamedTuple):
@@ -211,7 +214,7 @@ def _best(sums: Array, n_targets: int, growth: Growth) -> tuple[int, bool]:
             gain, share = 0.0, weight / sums[whole, WEIGHT]
             for lane in range(FIRST_TARGET, FIRST_TARGET + n_targets):
                 gain += np.float64(sums[at, lane] - share * sums[whole, lane]) ** 2
-            gain *= 1 / (weight + growth.penalty) + 1 / (rest + growth.penalty)
+            gain *= 1 / weight + 1 / rest
             if gain > best_gain * TIE:
                 best, best_gain = at, gain
     return best, divides
@@ -313,88 +316,3 @@ def grow_tree(
         else:
             splits.children[parent, side] = node
     splits.ends[tree + 1] = n_splits
-
-
-@kernel
-def walk(
-    X: Features, n_rows: int, roots: Array, children: Array, features: Array, thresholds: Array
-) -> Array:
-    """(T, n): the leaf of each row in each tree.
-
-    Many walks take a step each in turn, so that none waits for its own last load or branch.
-    """
-    leaves = np.empty(len(roots) * n_rows, np.int32)
-    walks = np.empty((WALKS, 3), np.int64)  # the node, the row and the place in `leaves`
-    tree = row = n_started = n_walking = 0
-    while n_walking or n_started < len(leaves):
-        while n_walking < WALKS and n_started < len(leaves):
-            leaves[n_started] = ~roots[tree]
-            walks[n_walking, 0], walks[n_walking, 1] = roots[tree], row
-            walks[n_walking, 2] = n_started
-            n_started, n_walking = n_started + 1, n_walking + (roots[tree] >= 0)
-            tree, row = (tree, row + 1) if row + 1 < n_rows else (tree + 1, 0)
-        n_kept = 0
-        for at in range(n_walking):
-            split, its_row, place = np.uint64(walks[at, 0]), walks[at, 1], walks[at, 2]
-            goes_right = _value(X, its_row, features[split]) > thresholds[split]
-            node = children[split, np.uint64(goes_right)]
-            leaves[np.uint64(place)] = ~node
-            kept = np.uint64(n_kept)
-            walks[kept, 0], walks[kept, 1], walks[kept, 2] = node, its_row, place
-            n_kept += node >= 0
-        n_walking = n_kept
-    return leaves.reshape(len(roots), n_rows)
-
-
-@kernel
-def boost_trees(
-    X: Features,
-    Y: Array,
-    weights: Array,
-    scores: Array,
-    is_logistic: bool,
-    chosen: Array,
-    rows: Array,
-    n_sampled: int,
-    rate: float,
-    growth: Growth,
-    state: Array,
-    splits: Splits,
-    steps: Array,
-) -> None:
-    """Grow a tree for each row of `chosen` (trees, k), on the errors of those k targets.
-
-    `Y` and `scores` are (m, n). Each tree's splits come from `n_sampled` of the `rows`. Its leaves'
-    Newton steps come from all, and go to `steps` (leaves, k), which starts at 0, and to `scores`.
-    """
-    n_rows, n_targets = len(weights), chosen.shape[1]
-    vectors = np.zeros((n_rows, LANES), np.float32)
-    gradients, hessians = np.empty((n_targets, n_rows)), np.empty((n_targets, n_rows))
-    curvatures, limit = np.zeros(steps.shape), MAX_STEP if is_logistic else np.inf
-    for tree in range(len(chosen)):
-        for k in range(n_targets):
-            y, score = Y[chosen[tree, k]], scores[chosen[tree, k]]
-            for row in range(n_rows):
-                mean = 1 / (1 + np.exp(-score[row])) if is_logistic else score[row]
-                gradient = weights[row] * (y[row] - mean)
-                hessian = weights[row] * (mean * (1 - mean) if is_logistic else 1.0)
-                gradients[k, row] = 0.0 if np.isnan(y[row]) else gradient
-                hessians[k, row] = 0.0 if np.isnan(y[row]) else hessian
-        for at in range(n_sampled):
-            row = _draw(rows, at, state)
-            vectors[row, COUNT], vectors[row, WEIGHT] = 1, weights[row]
-            for k in range(n_targets):
-                vectors[row, FIRST_TARGET + k] = gradients[k, row]
-        grow_tree(X, rows[:n_sampled], vectors, n_targets, growth, state, splits, tree)
-        root = splits.roots[tree : tree + 1]
-        leaves = walk(X, n_rows, root, splits.children, splits.features, splits.thresholds)[0]
-        for k in range(n_targets):
-            for row in range(n_rows):
-                steps[leaves[row], k] += gradients[k, row]
-                curvatures[leaves[row], k] += hessians[k, row]
-            for leaf in range(splits.ends[tree] + tree, splits.ends[tree + 1] + tree + 1):
-                step = steps[leaf, k] / (curvatures[leaf, k] + growth.penalty)
-                steps[leaf, k] = rate * max(min(step, limit), -limit)
-            score = scores[chosen[tree, k]]
-            for row in range(n_rows):
-                score[row] += steps[leaves[row], k]
