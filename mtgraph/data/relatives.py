@@ -155,12 +155,15 @@ def _probes_find_gaps(points: Array) -> bool:
     centred = _centred(points).astype(np.float32)
     probes = np.linspace(0, len(points) - 1, min(N_PROBES, len(points))).astype(int)
     half_squares, k = np.einsum("nd,nd->n", centred, centred) / 2, _n_neighbours(points) + 1
-    nearest = []
-    for block in row_blocks(len(probes), len(points)):
-        remoteness = centred[probes[block]] @ centred.T
-        np.subtract(half_squares, remoteness, out=remoteness).partition(k - 1, axis=1)
-        nearest.append(remoteness[:, :k].copy())
-    squares = np.sort(np.vstack(nearest), axis=1)[:, 1:] + half_squares[probes, None]
+    nearest = np.full((len(probes), k), np.inf, np.float32)
+    for block in row_blocks(len(points), len(probes)):
+        remoteness = centred[probes] @ centred[block].T
+        np.subtract(half_squares[block], remoteness, out=remoteness)
+        if block.start:  # few of the later points come nearer than those found
+            remoteness = remoteness[:, (remoteness < nearest[:, -1:]).any(axis=0)]
+        (both := np.hstack([nearest, remoteness])).partition(k - 1, axis=1)
+        nearest = both[:, :k]
+    squares = np.sort(nearest, axis=1)[:, 1:] + half_squares[probes, None]
     rounding = 1e-6 * half_squares[probes, None] + 1e-30
     return bool(np.mean(_n_copies(np.sqrt(np.maximum(squares, rounding))) > 0) > MIN_COPIED_SHARE)
 

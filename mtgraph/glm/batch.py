@@ -187,12 +187,10 @@ class Batch:
     def _parent_columns(self, Z: Matrix) -> Columns | None:
         if not len(self.parents):
             return None
-        Z = Z[:, self.parents] if sparse.issparse(Z) else Z.take(self.parents, axis=1)
-        Z = Z if len(self.rows) == Z.shape[0] else Z[self.rows]
-        if sparse.issparse(Z):
-            return Columns(Z, self.dtype)
-        is_sparse = Z.shape[1] > 64 and np.count_nonzero(Z) < 0.05 * Z.size
-        return Columns(sparse.csr_array(Z) if is_sparse else Z, self.dtype)
+        if not sparse.issparse(Z):
+            return Columns(_block(Z, self.rows, self.parents), self.dtype)
+        Z = Z[:, self.parents]
+        return Columns(Z if len(self.rows) == Z.shape[0] else Z[self.rows], self.dtype)
 
     def _typical_offset(self) -> Any:
         if self.data.offset is None:

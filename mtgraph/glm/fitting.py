@@ -49,6 +49,7 @@ def fit(
     max_iter: int | None = None,
     n_jobs: int | None = 1,
     all_rows: Partitions[Problem] | None = None,
+    use_statsmodels: bool = True,
 ) -> Coefficients:
     """Minimise each response's weighted negative log-likelihood plus its penalty.
 
@@ -68,6 +69,8 @@ def fit(
     all_rows : Partitions of Problem, optional
         The rows to fit, if they are too many to hold. `problem` is then a sample of them, which
         only guides the search, and ``statsmodels.GLM`` is not used.
+    use_statsmodels : bool
+        If not, an unpenalised fit ends at the batched solution, which agrees to many digits.
     """
     alphas = penalty.by_response(problem.n_responses)
     starts = np.append(0, problem.widths.cumsum())
@@ -97,7 +100,7 @@ def fit(
         W, converged, separated = _maximum_likelihood(
             batch, batch.start(start if all_rows else None)
         )
-        if all_rows is None and batch.family.statsmodels_name:
+        if use_statsmodels and all_rows is None and batch.family.statsmodels_name:
             for response in np.flatnonzero(~separated & (batch.tally.total > 0)).tolist():
                 _refine_with_statsmodels(batch, W, response)
         return _solution(problem, batch, starts, W, converged, separated)

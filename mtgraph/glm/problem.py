@@ -62,7 +62,7 @@ class Problem:
         self.n_rows, self.n_responses = Y.shape[:2]
         self.X = sparse.csr_array(X) if sparse.issparse(X) else np.asarray(X, float)
         self.Y = _by_column(Y)
-        self.Z = np.empty((self.n_rows, 0)) if Z is None else _by_column(Z)
+        self.Z = np.empty((self.n_rows, 0)) if Z is None else _by_column(_sparse_if_thin(Z))
         if allowed is None:
             allowed = np.ones((self.Z.shape[1], self.n_responses), bool)
         self.allowed = _by_column(allowed)
@@ -109,6 +109,17 @@ class Problem:
         if is_whole:
             self._bases = {key: basis}  # only the latest, since each is a copy of X
         return basis
+
+
+def _sparse_if_thin(Z: Matrix) -> Matrix:
+    """Many parents that are seldom on, as in a long chain, are faster to multiply if sparse."""
+    if sparse.issparse(Z) or np.shape(Z)[1] <= 64:
+        return Z
+    is_on = np.ravel(Z.T != 0)
+    if np.count_nonzero(is_on) >= 0.05 * len(is_on):
+        return Z
+    columns, rows = np.divmod(np.flatnonzero(is_on), len(Z))  # several times faster than scipy
+    return sparse.csc_array((Z[rows, columns], (rows, columns)), Z.shape)
 
 
 def _by_column(matrix: Matrix) -> Matrix:

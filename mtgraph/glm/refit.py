@@ -88,7 +88,7 @@ def refit(data: Regression, *, corrected: bool = True) -> Refit:
     check_size((max(data.design.shape), data.design.shape[1], data.family.width**2))
     to_terms, is_known = _whitening(dense(data.design), data.weights)
     data, family = replace(data, design=data.design @ to_terms), data.family
-    data, W, dispersion, is_separated = _maximum_likelihood(data)
+    data, W, dispersion, is_separated = _maximum_likelihood(data, use_statsmodels=not corrected)
     most_bias = SMALL_BIAS if corrected else GROSS_BIAS
     needs_firth = is_separated or _bias(data, W, dispersion, to_terms) > most_bias
     if needs_firth:
@@ -183,13 +183,15 @@ def _require_enough(data: Regression) -> None:
         raise NoIntervalsError("its rows are all in one group")
 
 
-def _maximum_likelihood(data: Regression) -> tuple[Regression, Array, float, bool]:
+def _maximum_likelihood(
+    data: Regression, *, use_statsmodels: bool
+) -> tuple[Regression, Array, float, bool]:
     """`data` with its fitted family, the coefficients, the dispersion, and if it is separated."""
     X, Y = data.design[:, 1:], data.y[:, None]
     problem = Problem(X, Y, data.family, weights=data.weights, offset=data.offset)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* is perfectly separated")
-        fitted = fit(problem, Penalty(0.0))
+        fitted = fit(problem, Penalty(0.0), use_statsmodels=use_statsmodels)
     W = np.vstack([fitted.intercept, dense(fitted.coef)])
     data = replace(data, family=fitted.fitted(data.family, 0))
     return data, W, float(fitted.dispersion[0]), bool(fitted.separated[0])
