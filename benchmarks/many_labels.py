@@ -2,7 +2,8 @@
 
 Each job has a fresh process and one thread, and is timed in processor time. Every library has its
 defaults, but for the number of trees. Omikuji reads its rows from a file, and takes them back one
-at a time. mtgraph's kernels are compiled beforehand, on a few rows.
+at a time. mtgraph's kernels are compiled beforehand, on a few rows. `AutoClassifier` is measured
+last, on citeulike and on delicious, whose labels form no groups.
 """
 
 import multiprocessing
@@ -144,6 +145,35 @@ def figures():
         yield Figure(
             f"{job}: top five {how}, over citeulike's", ratio, "x", None, 3, duration(seconds)
         )
+    yield from auto_on_citeulike(ours)
+    yield from auto_on_delicious()
+
+
+def auto_on_citeulike(one_tree):
+    data, job = citeulike(), "citeulike, AutoClassifier"
+    seconds, model = timed(lambda: mt.AutoClassifier(n_jobs=1).fit(data.X, data.Y), repeats=1)
+    yield Figure(f"{job}: fit", seconds, "s", at_most=10)
+    seconds, top = timed(lambda: model.predict_distribution(data.X_test).top_labels(K))
+    values = precision(data.Y_test, top["label"])
+    for k in 1, K:
+        yield Figure(f"{job}: P@{k}", values[k - 1], at_least=round(one_tree.precision[k - 1], 4))
+    seconds /= data.X_test.shape[0]
+    yield Figure(f"{job}: top five in a batch, a row", seconds * 1e6, "µs", at_most=100)
+
+
+def auto_on_delicious():
+    data, job = load("delicious"), "delicious, AutoClassifier"
+    seconds, model = timed(lambda: mt.AutoClassifier(n_jobs=1).fit(data.X, data.Y), repeats=1)
+    yield Figure(f"{job}: fit", seconds, "s", at_most=60)
+    seconds, decisions = timed(lambda: model.predict(data.X_test, loss="f1"), repeats=1)
+    f1, detail = 1 - mt.losses.FBeta()(data.Y_test, decisions), f"decided in {duration(seconds)}"
+    yield Figure(f"{job}: F1", f1, at_least=0.39, detail=detail)
+
+
+def precision(Y, top):
+    """(K,): the share of each row's first 1, 2... `top` labels that are on."""
+    hits = Y[np.arange(Y.shape[0]).repeat(K), np.ravel(top)].reshape(-1, K)
+    return hits.mean(axis=0).cumsum() / np.arange(1, K + 1)
 
 
 def in_new_process(*arguments):
@@ -163,7 +193,6 @@ def race(make_data, library, *options):
         rows = [entrant.prepared(data.X_test[[row]]) for row in range(SINGLE_ROWS)]
         entrant.top(rows[0])
         seconds, top = timed(lambda: entrant.top(batch), repeats=5)
-        hits = data.Y_test[np.arange(n_rows).repeat(K), np.ravel(top)].reshape(n_rows, K)
 
         def alone(query):
             return timed(lambda: [query(row) for row in rows], repeats=5)[0] / SINGLE_ROWS
@@ -173,7 +202,7 @@ def race(make_data, library, *options):
             seconds / n_rows,
             alone(entrant.top),
             alone(entrant.top_as_frame) if library is Ours else None,
-            hits.mean(axis=0).cumsum() / np.arange(1, K + 1),
+            precision(data.Y_test, top),
             sum(path.stat().st_size for path in folder.rglob("*")),
             resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
         )

@@ -1,4 +1,4 @@
-"""From files of raw text to tags with the command's defaults, and serving one row."""
+"""From files of raw text to tags with the command's defaults or AutoClassifier, and serving."""
 
 import contextlib
 import io
@@ -17,13 +17,18 @@ from mtgraph.cli import main
 from . import data
 from .harness import Figure, speedup, timed
 
+AUTO = "--model", "auto", "--training-rows"
+
 
 def figures():
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch, "model.mtg")
-        yield from emotions(model)
+        yield from emotions(model, "goemotions", most_seconds=30, least_f1=0.57)
         yield from serving(mt.load(model))
-        yield from customs(model)
+        yield from customs(model, "customs")
+        job = "goemotions, AutoClassifier"
+        yield from emotions(model, job, *AUTO, most_seconds=120, least_f1=0.575)
+        yield from customs(model, "customs, AutoClassifier", *AUTO)
 
 
 def command(*arguments):
@@ -41,13 +46,13 @@ def files(name):
     return (data.path(f"text/{name}_{part}.csv") for part in ("train", "test"))
 
 
-def emotions(model):
+def emotions(model, job, *options, most_seconds, least_f1):
     train, test = files("goemotions")
-    seconds, _ = timed(lambda: command("fit", train, "--targets", "tags", "-o", model), 1)
-    yield Figure("goemotions: read, fit and save", seconds, "s", at_most=30)
+    seconds, _ = timed(lambda: command("fit", train, "--targets", "tags", "-o", model, *options), 1)
+    yield Figure(f"{job}: read, fit and save", seconds, "s", at_most=most_seconds)
     scores = pd.read_csv(command("evaluate", model, test, "--loss", "f1"), index_col=0)["value"]
-    yield Figure("goemotions: micro F1", scores["f1_micro"], at_least=0.57)
-    yield Figure("goemotions: macro F1", scores["f1_macro"], at_least=0.49)
+    yield Figure(f"{job}: micro F1", scores["f1_micro"], at_least=least_f1)
+    yield Figure(f"{job}: macro F1", scores["f1_macro"], at_least=0.49)
 
 
 def serving(model):
@@ -69,12 +74,13 @@ def serving(model):
     yield Figure("goemotions: a row's probabilities, in a batch", seconds * 1e6, "µs")
 
 
-def customs(model):
+def customs(model, job, *options):
     train, test = files("customs")
-    command("fit", train, "--targets", "path", "-o", model)
+    seconds, _ = timed(lambda: command("fit", train, "--targets", "path", "-o", model, *options), 1)
+    yield Figure(f"{job}: read, fit and save", seconds, "s", at_most=120)
     truth = pd.read_csv(test)["path"]
     marginals = pd.read_csv(command("predict", model, test, "--marginals"))
     leaves = marginals[pd.read_csv(train)["path"].unique()].idxmax(axis=1)
-    yield Figure("customs: accuracy of the likeliest leaf", (leaves == truth).mean(), at_least=0.81)
+    yield Figure(f"{job}: accuracy of the likeliest leaf", (leaves == truth).mean(), at_least=0.81)
     paths = pd.read_csv(command("predict", model, test, "--loss", "subset", "--tags"))["path"]
-    yield Figure("customs: accuracy of the mode, which may stop early", (paths == truth).mean())
+    yield Figure(f"{job}: accuracy of the mode, which may stop early", (paths == truth).mean())

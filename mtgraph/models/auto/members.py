@@ -50,7 +50,9 @@ def fit_linear(task: Task, n_jobs: int | None) -> tuple[LinearMember, Scores]:
         return weights[rows] @ np.nansum(log_expit(margins), axis=1)
 
     whole = glm.Problem(X, task.labels, weights=weights)
-    penalty = glm.choose_penalty(whole, task.coarse_folds, L1_RATIO, n_jobs=n_jobs)
+    # Kernels stand in for ridge only if they see all the rows.
+    ratios = [L1_RATIO] if task.n_validation == len(weights) else [0.0, L1_RATIO]
+    penalty = glm.choose_penalty(whole, task.coarse_folds, ratios, n_jobs=n_jobs)
     fitted, unsquashes = fit(X, slice(None), None), False
     # Squashing tames outliers, but bends an effect that is truly linear.
     if len(weights) >= MIN_ROWS_EACH * X.shape[1] > 0 and abs(X).max() > 1:
