@@ -101,6 +101,7 @@ MODULES = {
     "ReducedRank": "mtgraph.models.regression.canonical",
     "ResidualChain": "mtgraph.models.auto.dependence",
     "Responses": "mtgraph.distributions.responses",
+    "Rival": "mtgraph.models.auto.rivals",
     "Scaling": "mtgraph.data.features.scaling",
     "SetRanker": "mtgraph.models.auto.ranker",
     "SlopeTable": "mtgraph.models.latent.slopes",

@@ -372,6 +372,7 @@ JOINT_MODELS = {
     "auto_states": Fit(lambda: mt.AutoClassifier(effort=0.02), GAPPED_STATES_3),
     "auto_words": Fit(lambda: mt.AutoClassifier(effort=0.02), WORDS),
     "auto_dag": Fit(lambda: mt.AutoClassifier(DIAMOND, effort=0.02), IN_DIAMOND),
+    "auto_rival": Fit(lambda: mt.AutoClassifier(effort=0.02), MANY_LABELS, ARRAY),
     "auto_counts": Fit(lambda: mt.AutoClassifier(effort=0.02), WORD_COUNTS[:, :3] > 0, WORD_COUNTS),
     "auto_many_tags": Fit(lambda: mt.AutoClassifier(effort=0.02), WORD_COUNTS > 0, WORD_COUNTS),
 }

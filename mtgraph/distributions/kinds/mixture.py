@@ -9,14 +9,17 @@ from scipy.special import expit, logit
 from mtgraph.distributions.derived import BaseKind, averages, likeliest
 from mtgraph.distributions.derived.likelihood import log_probs, with_evidence
 from mtgraph.distributions.kind import Answer, Kind, cached, in_small_blocks
+from mtgraph.distributions.kinds.latent import Latent
 from mtgraph.distributions.kinds.table import Table
 from mtgraph.distributions.logspace import finite_or_zero, log, log_mean, normalise
 from mtgraph.distributions.outcomes import best_outcomes, is_repeat
 from mtgraph.distributions.random_stream import RandomStream
-from mtgraph.inference.weighted import choose
+from mtgraph.inference.weighted import STANDARD_ERRORS, choose
 from mtgraph.rows import Array, Lazy
 
 N_CANDIDATES = 64
+# Where each outcome's probability is an integral over latent factors:
+N_COSTLY_CANDIDATES, N_COSTLY_DRAWS = 3, 48
 
 
 class Mixture(BaseKind):
@@ -137,6 +140,12 @@ class Mixture(BaseKind):
     def precedence(self) -> Answer:
         return self._average(lambda part: part.precedence())
 
+    def entropy(self) -> Answer:
+        has_control = _has_factors(self) and any(map(_is_control, self.components))
+        if has_control and not averages.is_enumerable(self.space):
+            return in_small_blocks(self, _entropy_by_control)
+        return super().entropy()
+
     def mode(self) -> Answer:
         best = super().mode()
         if self.space.is_discrete:
@@ -229,11 +238,35 @@ def _at_most_one(shares: Answer) -> Answer:
     return shares.with_values(np.minimum(shares.values, 1.0))
 
 
+def _has_factors(mixture: Mixture) -> bool:
+    return any(isinstance(part, Latent) for part in mixture.components)
+
+
+def _is_control(part: Kind) -> bool:
+    """Whether it is likely to score any outcome, and cheaply."""
+    return not isinstance(part, Latent | Table)
+
+
+def _entropy_by_control(mixture: Mixture) -> Answer:
+    """Many draws scored by a cheap part, and a few to correct that: a control variate."""
+    cheap = next(filter(_is_control, mixture.parts()))
+    n_few = averages.n_draws(mixture, N_COSTLY_DRAWS)
+    many = mixture.sample(32 * n_few, mixture.stream[0])
+    few = mixture.sample(n_few, mixture.stream[1])
+    rough = [finite_or_zero(log_probs(cheap, drawn.values).values) for drawn in (many, few)]
+    true = log_probs(mixture, few.values)
+    terms = rough[0], finite_or_zero(true.values) - rough[1]
+    spread = np.sqrt(sum(term.var(axis=1) / term.shape[1] for term in terms))
+    error = true.error + STANDARD_ERRORS * spread + rough[0].std(axis=1) * many.error
+    return Answer(-sum(term.mean(axis=1) for term in terms), exact=False, error=error)
+
+
 def _search(mixture: Mixture, k: int) -> Answer:
     """The best of the parts' best outcomes and of some draws, with a bound on all the others."""
     parts, posterior = mixture.parts(), mixture.posterior()
-    tops = [_candidates(part, k) for part in parts]
-    draws = mixture.sample(N_CANDIDATES, mixture.stream).values
+    size = N_COSTLY_CANDIDATES if _has_factors(mixture) else N_CANDIDATES
+    tops = [_candidates(part, k, size // 2) for part in parts]
+    draws = mixture.sample(size, mixture.stream).values
     candidates = np.concatenate([*(top.values[0] for top in tops), draws], axis=1)
     is_new, weights = ~is_repeat(candidates), posterior.values[1]
     scored = [log_probs(part, candidates) for part in parts]
@@ -248,10 +281,10 @@ def _search(mixture: Mixture, k: int) -> Answer:
     return Answer(None, proved).with_values((outcomes, scores), posterior, *scored)
 
 
-def _candidates(part: Kind, k: int) -> Answer:
+def _candidates(part: Kind, k: int, n_listed: int) -> Answer:
     """A part's `k` best. A table gives more at no cost, which tightens the bound on the rest."""
     if isinstance(part, Table):
-        return part.top_k(max(k, N_CANDIDATES // 2))
+        return part.top_k(max(k, n_listed))
     if k > 1:
         return part.top_k(k)
     mode = part.mode()

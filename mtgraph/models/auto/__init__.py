@@ -7,4 +7,6 @@ turn to those held-out scores, and `combined` joins them:
 1. `calibration` makes them one logit for each label.
 2. `dependence` makes the logits a distribution over all outcomes.
 3. `ranker` shares the mass between that distribution and the listed sets.
+
+Last, one of the `rivals`, which are whole parametric models, may take a share of the result.
 """

@@ -1,21 +1,25 @@
 """One logistic regression, shared by all labels, that turns the members' scores into logits.
 
-It is Platt scaling (Platt 1999) with several scores: ``logit = start + Σ coef[name] term[name]``,
-where the start is the logit of the members' mean score. The penalty pulls towards that start.
+It is Platt scaling (Platt 1999) with several scores: ``logit = mean + Σ coef[name] term[name]``,
+where the first is the logit of the members' mean score. A penalty pulls towards that mean, or
+towards one member's own logit if that does better alone. Its strength is the one that makes the
+labels likeliest (MacKay 1992), so a few rows cannot spoil a member that is already right.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, log_expit, logit, softmax
 
 from mtgraph import glm
 from mtgraph.models.auto.task import Task
 from mtgraph.rows import Array, map_blocks, row_blocks
 
 MAX_OFF_LABELS = 200_000
-PENALTY = 10.0
+PENALTIES = 10 ** np.arange(0.5, 3.6, 0.5)
+TEMPERATURE = 5.0  # the nats by which a member must lead for its pull to be e times another's
+LOGISTIC_MEMBERS = "linear", "words", "boosting"  # whose scores are probabilities, tails and all
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +44,7 @@ class Calibration:
         """(n, M): logits for each member's `scores` (n, M)."""
         terms = _terms(scores, self.prior if prior is None else prior, self.parent)
         start = terms["mean"] + self.intercept
-        return sum((self.coef[name] * term for name, term in terms.items()), start)
+        return sum((coef * terms[name] for name, coef in self.coef.items()), start)
 
 
 def fit_calibration(task: Task, scores: Mapping[str, Array]) -> tuple[Calibration, Array]:
@@ -66,12 +70,28 @@ def fit_calibration(task: Task, scores: Mapping[str, Array]) -> tuple[Calibratio
     names = list(_terms(*inputs(slice(1)), parent))
     terms = np.vstack([sample(rows) for rows in row_blocks(n_rows, n_labels)])
     weights = (task.data.weights[:n_rows, None] / chance)[kept]
-    start = terms[:, names.index("mean")]
-    problem = glm.Problem(terms, labels[kept][:, None], weights=weights, offset=start)
-    fitted = glm.fit(problem, glm.Penalty(PENALTY), max_iter=30)
-    coef = dict(zip(names, fitted.coef[:, 0].tolist(), strict=True))
+    y, is_mean = labels[kept], np.equal(names, "mean")
+    alone = np.flatnonzero(is_mean | np.strings.endswith(names, "own logit"))
+    centre = np.zeros(len(names))
+    log_likelihoods = weights @ log_expit((2 * y - 1)[:, None] * terms[:, alone])
+    centre[alone] = softmax(log_likelihoods / TEMPERATURE)
+    start = terms @ centre
+    problem = glm.Problem(terms, y[:, None], weights=weights, offset=start)
+    fitted = glm.fit(problem, glm.Penalty(_penalty(terms, y, weights, expit(start))), max_iter=30)
+    coef = dict(zip(names, (fitted.coef[:, 0] + centre - is_mean).tolist(), strict=True))
     calibration = Calibration(task.prior, parent, coef, float(fitted.intercept[0]))
     return calibration, map_blocks(lambda rows: calibration(*inputs(rows)), n_rows, n_labels)
+
+
+def _penalty(terms: Array, y: Array, weights: Array, start: Array) -> float:
+    """Its posterior geometric mean, by Laplace's approximation at the probabilities `start`."""
+    curvatures = weights * start * (1 - start)
+    centred = terms - curvatures @ terms / max(curvatures.sum(), 1e-300)
+    sizes, axes = np.linalg.eigh(centred.T * curvatures @ centred)
+    slopes, sizes = (weights * (y - start)) @ centred @ axes, np.maximum(sizes, 0)
+    penalties = PENALTIES[:, None]
+    evidence = (slopes**2 / (sizes + penalties) - np.log1p(sizes / penalties)).sum(axis=1) / 2
+    return float(np.exp(softmax(evidence) @ np.log(PENALTIES)))
 
 
 def _terms(scores: Mapping[str, Array], prior: Array, parent: Array) -> dict[str, Array]:
@@ -82,6 +102,8 @@ def _terms(scores: Mapping[str, Array], prior: Array, parent: Array) -> dict[str
     for member, values in scores.items():
         terms[f"{member}: score"] = 4 * values
         terms[f"{member}: logit"] = _soft_logit(values, softness)
+        if member in LOGISTIC_MEMBERS:
+            terms[f"{member}: own logit"] = _soft_logit(values, 1e-4)
     # Labels compete, so the scores of the others in the row matter too.
     peak = mean.max(axis=1, keepdims=True)
     terms["row peak"] = 4 * peak

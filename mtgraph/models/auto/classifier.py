@@ -32,10 +32,11 @@ from mtgraph.rules.hierarchy_targets import with_hierarchy
 # At effort 1.
 VALIDATION_ROWS = 10_000
 TREE_ROWS = 1_500_000  # the forest's trees times its rows
-LINEAR_WORK = 2 * 10**8  # stored features times labels
+LINEAR_WORK = 10**8  # stored features times labels
 NETWORK_WORK = 2 * 10**6  # steps times the sum of features and labels
 BOOSTED_TREES = 150
 
+LEAST_VALIDATION_ROWS = 1000
 MAX_BOOSTED_LABELS = 64
 MAX_BOOSTED_VALUES, MAX_BOOSTED_COLUMNS = 2**25, 2000  # of X; past both, few splits find anything
 MAX_FOREST_ROWS = 200_000  # beyond, it adds nothing to boosting and the network
@@ -81,7 +82,7 @@ class AutoClassifier(InferenceParameters, Model):
     def summary(self) -> pd.DataFrame:
         """What was ``chosen`` for each part, with figures from held-out rows.
 
-        A member has the share of the labels' variance that it ``explained`` alone. The two parts of
+        A member has the share of the labels' variance that it ``explained`` alone. The parts of
         the final mixture have their mean ``weight``, and the row ``whole`` has the joint
         ``log_loss``.
         """
@@ -95,14 +96,18 @@ class AutoClassifier(InferenceParameters, Model):
         members = zip(self.member_names_, self.members_, self.explained_, strict=True)
         rows = {name: {"chosen": str(member), "explained": e} for name, member, e in members}
         empty = ", never empty" if combination.lists_empty_set else ""
+        rival = combination.rival
+        stack = 1 - rival.share if rival else 1.0
         rows["any set"] = {
             "chosen": f"{combination.dependence}{empty}",
-            "weight": combination.unlisted_share,
+            "weight": stack * combination.unlisted_share,
         }
         rows["listed sets"] = {
             "chosen": f"{len(combination.sets):,} sets",
-            "weight": 1 - combination.unlisted_share,
+            "weight": stack * (1 - combination.unlisted_share),
         }
+        if rival:
+            rows["rival"] = {"chosen": str(rival), "weight": rival.share}
         rows["whole"] = {"chosen": "", "log_loss": combination.log_loss}
         return pd.DataFrame.from_dict(rows, orient="index")
 
@@ -121,6 +126,7 @@ class AutoClassifier(InferenceParameters, Model):
         self.label_tree_ = None
         self.squashing_: Squashing = Squashing.of(data.X, data.weights, terms)
         most_validation = int(VALIDATION_ROWS * min(self.effort, self.effort**0.33)) + 100
+        most_validation = max(most_validation, LEAST_VALIDATION_ROWS)
         task = Task.of(replace(data, X=self.squashing_(data.X)), most_validation)
         members, held_out = {}, {}
         explained: dict[str, float] = {}
@@ -131,7 +137,7 @@ class AutoClassifier(InferenceParameters, Model):
             is_smooth = explained.get("forest", 1) <= explained.get("Gaussian kernel", -1)
             if name != "boosting" or task.n_apart or not is_smooth:
                 members[name], held_out[name] = fit()
-                explained[name] = _explained(task, held_out[name])
+                explained[name] = task.explained(held_out[name])
         self.member_names_: tuple[str, ...] = tuple(members)
         self.members_: tuple[Member, ...] = tuple(members.values())
         self.explained_: Array = np.array(list(explained.values()))
@@ -175,15 +181,9 @@ def _plan(
     return plan
 
 
-def _explained(task: Task, scores: Scores) -> float:
-    """R² of held-out `scores`, over all labels together."""
-    labels, weights = task.labels[: task.n_validation], task.data.weights[: task.n_validation]
-    errors = [weights @ np.nansum((labels - p) ** 2, axis=1) for p in (scores.labels, task.prior)]
-    return float(1 - errors[0] / max(errors[1], 1e-300))
-
-
 def _parameters(
     squashing: Squashing, members: Mapping[str, Member], combination: Combination, X: Matrix
 ) -> Array:
     squashed = squashing(X)
-    return combination.parameters({name: member(squashed) for name, member in members.items()})
+    scores = {name: member(squashed) for name, member in members.items()}
+    return combination.parameters(squashed, scores)

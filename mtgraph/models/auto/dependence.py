@@ -33,6 +33,7 @@ TARGETS_PER_STRETCH = 8
 MIN_ALPHA = 10.0
 MAX_STEPS = 20
 EM_ROUNDS = 3
+CHEAP_CELLS, ENOUGH_ROWS = 2**19, 2000  # past so many labels in all, so many rows are scored
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class ResidualChain:
         """(n, M): each column's score while all earlier targets are in their first states."""
         space, fitted = self.factors.network.space, self.factors.coefficients
         expected = expit(logits[:, space.marginal_columns[1] > 0])
-        shifts = fitted.scores(_chain_features(logits) @ self.loadings, -expected)
+        shifts = fitted.scores(logit_features(logits) @ self.loadings, -expected)
         return _state_scores(space, logits) + shifts
 
     def distribution(self, scores: Array) -> Kind:
@@ -64,7 +65,10 @@ class ResidualChain:
 
 
 def fit_chain(task: Task, logits: Array, n_jobs: int | None) -> tuple[ResidualChain, Array]:
-    """The chain for held-out `logits`, and the held-out log-probability of each validation row."""
+    """The chain for held-out `logits`, and the held-out log-probability of each validation row.
+
+    That is NaN for the rows of the folds that were not worth a refit.
+    """
     fitter = _Fitter(task, logits, n_jobs)
     data, space = fitter.data, task.data.space
     parents = observed = fitter.parents(data.Y)
@@ -76,11 +80,15 @@ def fit_chain(task: Task, logits: Array, n_jobs: int | None) -> tuple[ResidualCh
         parents = fitter.parents(impute(data, p, 1, seed).Y)
         fitted = fitter.fit(parents, data.weights, fitted)
     scores = _state_scores(space, logits)
+    is_scored = np.zeros(len(logits), bool)
     for held in fitter.held_out:
         refitted = fitter.fit(parents, data.weights * ~held, fitted)
         scores[held] += refitted.scores(fitter.X[held], observed[held])
+        is_scored |= held
+        if logits.size > CHEAP_CELLS and is_scored.sum() >= ENOUGH_ROWS:
+            break
     log_probs = log_normalised(space, by_state(space, scores)).sum(1, where=holds(space, data.Y))
-    return fitter.chain(fitted), log_probs
+    return fitter.chain(fitted), np.where(is_scored, log_probs, np.nan)
 
 
 class _Fitter:
@@ -91,8 +99,8 @@ class _Fitter:
         self.network, self.expected, self.n_jobs = _network(task), expit(logits), n_jobs
         data, space = self.data, task.data.space
         self.codes = TargetSpace.of_states(space.n_states)
-        self.loadings = _loadings(task, _chain_features(logits))
-        self.X = _chain_features(logits) @ self.loadings
+        self.loadings = main_components(task, logits)
+        self.X = logit_features(logits) @ self.loadings
         self.responses, self.offset = _as_binary(task, _state_scores(space, logits))
         self.basis, allowed = _parent_basis(self.network, self._residuals(data.Y), data.weights)
         self.allowed = allowed[:, space.marginal_columns[0]]
@@ -138,13 +146,14 @@ def _state_scores(space: TargetSpace, logits: Array) -> Array:
     return np.where(space.n_states[space.marginal_columns[0]] == 2, logits, log_expit(logits))
 
 
-def _chain_features(logits: Array) -> Array:
+def logit_features(logits: Array) -> Array:
     """(n, 2 M): the logits, and the probabilities on about the same scale."""
     return np.hstack([logits, 4 * expit(logits)])
 
 
-def _loadings(task: Task, features: Array) -> Array:
-    """The main components of `features`, in which the logits of rare labels count for less."""
+def main_components(task: Task, logits: Array) -> Array:
+    """(2 M, R): those of the `logit_features`, in which rare labels' logits count for less."""
+    features = logit_features(logits)
     scale = np.r_[2 * np.sqrt(task.prior * (1 - task.prior)), np.ones(len(task.prior))]
     centred = (features - features.mean(axis=0)) * scale
     *_, axes = randomized_svd(

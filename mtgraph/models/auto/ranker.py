@@ -88,24 +88,23 @@ class RankerFit(NamedTuple):
 
     Attributes
     ----------
-    gain : float
-        The log-likelihood that it adds to a baseline's, summed over the rows.
-    log_loss, other_share : float
-        The mean joint log-loss, and the mean share that it leaves to the other model.
+    log_probs : (n,)
+        Of the rows' outcomes under the mixture. NaN for the rows that it was not fitted on.
+    other_share : float
+        The mean share that it leaves to the other model.
     """
 
     ranker: SetRanker
-    gain: float
-    log_loss: float
+    log_probs: Array
     other_share: float
 
 
 def fit_ranker(
-    task: Task, logits: Array, set_scores: Mapping[str, Array], log_probs: Array, baseline: Array
+    task: Task, logits: Array, set_scores: Mapping[str, Array], log_probs: Array
 ) -> RankerFit:
     """The ranker for held-out scores, beside another model that gives the rows `log_probs`."""
     n_sets, complete = len(task.sets), ~np.isnan(task.data.Y[: len(logits)]).any(axis=1)
-    rows = np.flatnonzero(complete)[: MAX_TRAINING_SCORES // n_sets]
+    rows = np.flatnonzero(complete & ~np.isnan(log_probs))[: MAX_TRAINING_SCORES // n_sets]
     labels = sparse.csr_array(indicators(task.data.space, task.sets), dtype=np.float64)
     ranker = SetRanker(labels, task.data.weights @ task.in_set, task.prior, {})
     counts = (task.training_weights @ task.in_set)[task.folds[rows]]
@@ -120,10 +119,10 @@ def fit_ranker(
     only_listed = np.where(likelihood.is_listed, -np.inf, 0)
     start = likelihood.maximise(np.zeros(len(terms.names)), only_listed, 1e-3)
     coef = likelihood.maximise(start, log_probs, 1e-5)
-    by_row, shares, _ = likelihood.at(coef, log_probs)
-    means = np.average([-by_row, shares[:, -1]], axis=1, weights=weights).tolist()
+    by_row = np.full(len(logits), np.nan)
+    by_row[rows], shares, _ = likelihood.at(coef, log_probs)
     ranker = replace(ranker, coef=dict(zip(terms.names, coef.tolist(), strict=True)))
-    return RankerFit(ranker, weights @ (by_row - baseline[rows]), *means)
+    return RankerFit(ranker, by_row, float(np.average(shares[:, -1], weights=weights)))
 
 
 class _Likelihood:

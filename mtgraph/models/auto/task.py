@@ -129,6 +129,13 @@ class Task:
         """`labels` with the prior in place of NaN."""
         return np.where(np.isnan(self.labels), self.prior, self.labels)
 
+    def explained(self, scores: Scores) -> float:
+        """R² of held-out `scores`, over all labels together."""
+        labels, weights = self.labels[: self.n_validation], self.data.weights[: self.n_validation]
+        guesses = scores.labels, self.prior
+        errors = [weights @ np.nansum((labels - p) ** 2, axis=1) for p in guesses]
+        return float(1 - errors[0] / max(errors[1], 1e-300))
+
     def held_out_scores(
         self, folds: Array, without: Callable[[int], Member], *, with_sets: bool
     ) -> Scores:

@@ -73,7 +73,7 @@ def two_sets_or_noise():
     truth = 0.6 * np.hstack([1 - second, second]) @ is_set
     inputs = np.zeros(Y.shape), {"good": truth, "useless": rng.random(truth.shape) / 10}
     coins = np.full(800, 14 * np.log(0.5))
-    return fit_ranker(task, *inputs, coins, coins), inputs, truth, is_set.any(axis=0)
+    return fit_ranker(task, *inputs, coins), inputs, truth, is_set.any(axis=0)
 
 
 def test_the_ranker_recovers_a_known_mixture(two_sets_or_noise):
