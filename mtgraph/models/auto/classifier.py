@@ -22,7 +22,7 @@ from mtgraph.models.auto.members import fit_linear
 from mtgraph.models.auto.perceptron import fit_perceptrons
 from mtgraph.models.auto.task import Member, Scores, Squashing, Task
 from mtgraph.models.auto.trees import fit_boosting, fit_forest
-from mtgraph.models.auto.words import fit_words, word_geometry
+from mtgraph.models.auto.words import MAX_FLAT_LABELS, fit_words, word_geometry
 from mtgraph.models.base import Model
 from mtgraph.models.hierarchy.label_tree import LabelTree
 from mtgraph.models.parameters import InferenceParameters, estimator_dataclass
@@ -166,7 +166,8 @@ def _plan(
         return plan
     if words is not None:
         plan["words"] = partial(fit_words, task, words, n_jobs)
-    if words is None or (not is_weighted and X.size * n_labels <= LINEAR_WORK * effort):
+    is_cheap = n_labels <= MAX_FLAT_LABELS or X.size * n_labels <= LINEAR_WORK * effort
+    if words is None or (is_cheap and not is_weighted):  # dummy variables can pass for words
         plan["linear"] = partial(fit_linear, task, n_jobs)
     if task.n_apart:  # one model takes the place of five, and has more to learn
         effort *= 3
@@ -174,7 +175,8 @@ def _plan(
     if n_labels <= MAX_BOOSTED_LABELS and is_narrow:
         plan["boosting"] = partial(fit_boosting, task, int(BOOSTED_TREES * effort) + 1, n_jobs)
     has_ample_rows = n_rows >= max(MIN_NETWORK_ROWS, 20 * X.shape[1])
-    if (task.data.space.hierarchy or has_ample_rows) and X.shape[1] + n_labels <= MAX_NETWORK_ENDS:
+    suits_networks = has_ample_rows or (task.data.space.hierarchy and not is_weighted)
+    if suits_networks and X.shape[1] + n_labels <= MAX_NETWORK_ENDS:
         most_steps = int(np.clip(n_rows // 20, 3000, 10_000))
         n_steps = min(n_rows // 2, NETWORK_WORK // (X.shape[1] + n_labels), most_steps)
         plan["networks"] = partial(fit_perceptrons, task, int(n_steps * effort) + 1, n_jobs)

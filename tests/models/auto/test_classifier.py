@@ -25,6 +25,17 @@ def test_it_comes_close_to_the_true_distribution():
     assert model.summary()["weight"].sum() == pytest.approx(1)
 
 
+def test_it_matches_a_linear_model_where_that_is_true():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(9000, 6))
+    Y = rng.logistic(size=(9000, 4)) < 2 * X @ rng.normal(size=(6, 4))
+    ours, linear = (
+        -model.fit(X[:4000], Y[:4000]).predict_distribution(X[4000:]).log_prob(Y[4000:]).mean()
+        for model in (quick(), mt.BinaryRelevance())
+    )
+    assert ours < 1.015 * linear
+
+
 def test_every_member_is_fitted():
     X = np.random.default_rng(0).normal(size=(300, 2))
     Y = np.column_stack([X[:, 0] > 0, (X > 0).all(axis=1)])
