@@ -48,6 +48,7 @@ def own_objective(model, X, Y):
 
 def race(model, peer, X, Y, design):
     """Our time and the peer's."""
+    model.fit(X, Y)  # which may compile
     ours, _ = timed(lambda: model.fit(X, Y), repeats=7)
     theirs, _ = timed(lambda: peer.fit(X, Y), repeats=7, budget=1.0)
     assert own_objective(model, X, Y) <= peer_objective(design, Y, peer.estimators_) * (1 + 1e-6)
@@ -62,7 +63,7 @@ def labels():
         peer = f"scikit-learn ({base.solver})"
         ours, theirs = race(mt.BinaryRelevance(**options), OneVsRestClassifier(base), X, Y, X)
         independent.append(theirs / ours)
-        yield speedup(f"BinaryRelevance fit, {name}", ours, peer, theirs, at_least=2)
+        yield speedup(f"BinaryRelevance fit, {name}", ours, peer, theirs, at_least=4)
         ours, _ = timed(lambda X=X, Y=Y: mt.BinaryRelevance(n_jobs=1).fit(X, Y), repeats=5)
         searched.append(theirs / ours)
         yield speedup(f"BinaryRelevance fit with its penalty search, {name}", ours, peer, theirs)
@@ -71,9 +72,9 @@ def labels():
         chained.append(theirs / ours)
         yield speedup(f"ClassifierChain fit, {name}", ours, peer, theirs)
     for job, ratios, bound in (
-        ("BinaryRelevance fit", independent, 5),
-        ("BinaryRelevance fit with its penalty search", searched, 2),
-        ("ClassifierChain fit", chained, 4),
+        ("BinaryRelevance fit", independent, 10),
+        ("BinaryRelevance fit with its penalty search", searched, 6),
+        ("ClassifierChain fit", chained, 8),
     ):
         detail = f"{len(SETS)} data sets; scikit-learn's fastest solver for each, at C = 1"
         mean = np.exp(np.mean(np.log(ratios)))
@@ -89,7 +90,7 @@ def automatic_penalty():
     wrong, peer_wrong = ((data.Y_test != fit.predict(data.X_test)).mean() for fit in (model, peer))
     assert wrong <= peer_wrong * 1.01
     job = "BinaryRelevance fit with its penalty search, delicious"
-    yield speedup(job, ours, f"scikit-learn ({base.solver}, C = 1)", theirs, at_least=1)
+    yield speedup(job, ours, f"scikit-learn ({base.solver}, C = 1)", theirs, at_least=5)
 
 
 def counts():

@@ -63,7 +63,7 @@ def fit(
     start : Coefficients, optional
         Where to begin: an earlier fit of the same shape.
     max_iter : int, optional
-        Stop without complaint after this many Newton steps, each of which lowers the objective.
+        Stop without complaint after the work of this many Newton steps.
     n_jobs : int or None
         Threads. The result does not depend on them.
     all_rows : Partitions of Problem, optional

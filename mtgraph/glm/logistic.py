@@ -21,7 +21,8 @@ from mtgraph.glm.products import LINE
 from mtgraph.glm.quadratic import centred_diagonal
 from mtgraph.rows import Array
 
-REFRESH = (0, 3, 8, 16, 30, 50)  # the steps that compute the preconditioner anew
+# The steps that compute the preconditioner anew. The curvature changes most after a cold start.
+COLD_REFRESH, WARM_REFRESH = (0, 4, 12, 30, 50), (0, 12, 30, 50)
 FLATNESS = 0.4  # a line search ends where the slope has fallen to this share of its first size
 MAX_TRIALS = 30  # in one line search
 DAMPING = 1 / 256  # as in `Derivatives.damped`: without it, a step from a flat start has no bound
@@ -33,6 +34,14 @@ class _Cells(NamedTuple):
     scores: Array
     slope: Array
     curvature: Array
+
+
+class _Line(NamedTuple):
+    """(T,) each, along a direction: the objective's slope, and the penalty's two derivatives."""
+
+    descent: Array
+    tilt: Array
+    bend: Array
 
 
 class _Preconditioner(NamedTuple):
@@ -65,24 +74,28 @@ def minimise_logistic(
     `tolerance` times its loss between them.
     """
     result, converged = start.copy(), np.zeros(start.shape[1], bool)
-    active, W = np.arange(len(converged)), start[..., 0].copy()
+    active: Array = np.arange(len(converged))
+    gains: Array = np.zeros((max_steps, len(active)))
+    W, scores = start[..., 0].copy(), data.scores(start)[..., 0]
     ridge, free = shrinkage.ridge[..., 0], shrinkage.free[..., 0]
     gradient, direction = np.zeros_like(W), np.zeros_like(W)
-    gains, scores = np.zeros((max_steps, len(active))), data.scores(start)[..., 0]
-    cells = _Cells(*(np.empty_like(scores) for _ in range(3)))
-    _move(scores, scores, np.zeros(len(active), W.dtype), data.Y, data.weights, cells)
+    cells, observed = _Cells(*(np.empty_like(scores) for _ in range(3))), _observed(data)
+    _move(scores, scores, np.zeros(len(active), W.dtype), *observed, cells)
+    refresh = WARM_REFRESH if W[1:].any() else COLD_REFRESH
     for step in range(max_steps):
-        if step in REFRESH:
+        if step in refresh:
             preconditioner = _preconditioner(data, cells.curvature, ridge, free)
             # Twice the intercept's curvature is somewhat under the loss, and needs no logarithms.
             enough = tolerance * (2 / preconditioner.inverse[0] + _inner(ridge * W, W) / 2)
         line = _turn(data.backward(cells.slope), W, ridge, preconditioner, gradient, direction)
         scores, cells = cells.scores, _Cells(scores, cells.slope, cells.curvature)
         change = data.forward(direction)
-        length, gains[step] = _search(scores, change, line, enough, data.Y, data.weights, cells)
+        length, gains[step] = _search(scores, change, line, enough, *observed, cells)
         W += length * direction
         recent = gains[step - max(step // 8, 1) : step + 1].sum(axis=0) if step else np.inf
-        recent = np.maximum(recent, -line[0] / 10)  # steps that stall on a steep slope gain little
+        recent = np.maximum(
+            recent, -line.descent / 10
+        )  # steps that stall on a steep slope gain little
         running = recent > enough
         if np.count_nonzero(running) > len(running) / 2 and step < max_steps - 1:
             continue
@@ -96,7 +109,7 @@ def minimise_logistic(
             part.take(keep, -1)
             for part in (active, W, ridge, free, gradient, direction, enough, gains)
         )
-        scores = np.empty_like(cells.scores)
+        scores, observed = np.empty_like(cells.scores), _observed(data)
     return result, converged
 
 
@@ -120,22 +133,28 @@ def _inner(A: Array, B: Array) -> Array:
     return np.einsum("pt,pt->t", A, B)
 
 
+def _observed(data: Likelihood) -> tuple[Array, Array]:
+    """Y and the weights, flat. No weights are an empty array, so that the kernels compile once."""
+    Y = data.Y.ravel()
+    return Y, Y[:0] if data.weights is None else data.weights.ravel()
+
+
+@kernel
+def _zeros(size: int) -> Array:
+    return np.zeros(size, np.float32)
+
+
 @kernel
 def _turn(
     pull: Array, W: Array, ridge: Array, P: _Preconditioner, gradient: Array, direction: Array
-) -> Array:
-    """Update `gradient` and `direction`, given the unpenalised gradient `pull`, which is used up.
-
-    The result (3, T) is the objective's slope along the direction, and the penalty's slope and
-    curvature there.
-    """
+) -> _Line:
+    """Update `gradient` and `direction`. `pull` is the loss's own gradient, and is used up."""
     p, T = W.shape
-    sums, line = np.zeros((4, T), np.float32), np.zeros((3, T), np.float32)
     for j in range(p):
         for t in range(T):
             pull[j, t] += ridge[j, t] * W[j, t]
     z = _preconditioned(pull, P)
-    top, bottom, size, lean = sums[0], sums[1], sums[2], sums[3]
+    top, bottom, size, lean = _zeros(T), _zeros(T), _zeros(T), _zeros(T)
     for j in range(p):
         for t in range(T):
             g, change = pull[j, t], pull[j, t] - gradient[j, t]
@@ -144,25 +163,25 @@ def _turn(
             size[t] += z[j, t] * g
             lean[t] += direction[j, t] * g
             gradient[j, t] = g
-    beta, tilt, bend = np.zeros(T, np.float32), line[1], line[2]
+    beta, descent, tilt, bend = _zeros(T), _zeros(T), _zeros(T), _zeros(T)
     for t in range(T):
         # Start afresh unless the new direction would clearly lead downhill.
         if top[t] > 0 and bottom[t] > 0 and top[t] / bottom[t] * lean[t] < size[t] / 2:
             beta[t] = top[t] / bottom[t]
-        line[0, t] = beta[t] * lean[t] - size[t]
+        descent[t] = beta[t] * lean[t] - size[t]
     for j in range(p):
         for t in range(T):
             d = direction[j, t] = beta[t] * direction[j, t] - z[j, t]
             tilt[t] += ridge[j, t] * d * W[j, t]
             bend[t] += ridge[j, t] * d * d
-    return line
+    return _Line(descent, tilt, bend)
 
 
 @kernel
 def _preconditioned(gradient: Array, P: _Preconditioner) -> Array:
     (p, T), (means, inverse, axis, image) = gradient.shape, P
-    z, sums = np.empty_like(gradient), np.zeros((3, T), np.float32)
-    along, surplus, shift, of_intercept = sums[0], sums[1], sums[2], gradient[0]
+    z, of_intercept = np.empty_like(gradient), gradient[0]
+    along, surplus, shift = _zeros(T), _zeros(T), _zeros(T)
     for j in range(p):
         for t in range(T):
             along[t] += axis[j, t] * gradient[j, t]
@@ -185,19 +204,21 @@ def _preconditioned(gradient: Array, P: _Preconditioner) -> Array:
 def _search(
     scores: Array,
     change: Array,
-    line: Array,
+    line: _Line,
     enough: Array,
     Y: Array,
-    weights: Array | None,
+    weights: Array,
     cells: _Cells,
 ) -> tuple[Array, Array]:
     """Move `cells` to near the lowest point along `change`, by Newton's method within a bracket.
 
-    The results (T,) are the lengths of the steps, and their gains, which are NaN where it failed.
+    The results (T,) are the lengths of the steps, and their gains. Both are NaN where it failed.
     """
-    descent, tilt, bend, T = line[0], line[1], line[2], change.shape[1]
-    length = (-descent / (_bend(change, cells.curvature) + bend + 1e-30)).astype(np.float32)
-    low, high, gain = np.zeros(T), np.full(T, np.inf), np.zeros(T)
+    (descent, tilt, bend), T = line, change.shape[1]
+    length, gain, low, high = _zeros(T), _zeros(T), _zeros(T), _zeros(T)
+    curvature = _bend(change, cells.curvature)
+    for t in range(T):
+        length[t], high[t] = -descent[t] / (curvature[t] + bend[t] + 1e-30), np.inf
     for _ in range(MAX_TRIALS):
         slope, is_done = _move(scores, change, length, Y, weights, cells), True
         for t in range(T):
@@ -208,13 +229,16 @@ def _search(
             else:
                 gain[t] = -length[t] * (descent[t] + slope[t]) / 2
         if is_done:
-            break
+            return length, gain
         curvature = _bend(change, cells.curvature)
         for t in range(T):
             if np.isnan(gain[t]):
                 (low if slope[t] < 0 else high)[t] = length[t]
                 newton = min(length[t] - slope[t] / (curvature[t] + bend[t]), 4 * length[t])
                 length[t] = newton if low[t] < newton < high[t] else (low[t] + high[t]) / 2
+    for t in range(T):
+        if np.isnan(gain[t]):
+            length[t] = np.nan
     return length, gain
 
 
@@ -228,7 +252,7 @@ def _run(n_responses: int) -> int:
 
 @kernel
 def _totals(sums: Array, n_responses: int) -> Array:
-    totals = np.zeros(n_responses)
+    totals = _zeros(n_responses)
     for start in range(0, len(sums), n_responses):
         for t in range(n_responses):
             totals[t] += sums[start + t]
@@ -238,40 +262,36 @@ def _totals(sums: Array, n_responses: int) -> Array:
 @kernel
 def _bend(change: Array, curvature: Array) -> Array:
     """(T,): the loss's curvature along `change`."""
-    sums = np.zeros(_run(change.shape[1]), np.float32)
+    sums, u, h = _zeros(_run(change.shape[1])), change.flat, curvature.flat
     for start in range(0, change.size, len(sums)):
-        at = slice(start, start + len(sums))
-        u, h = change.reshape(-1)[at], curvature.reshape(-1)[at]
-        for i in range(len(u)):
-            sums[i] += h[i] * u[i] * u[i]
+        for i in range(min(len(sums), change.size - start)):
+            sums[i] += h[start + i] * u[start + i] * u[start + i]
     return _totals(sums, change.shape[1])
 
 
 @kernel
 def _move(
-    scores: Array, change: Array, length: Array, Y: Array, weights: Array | None, cells: _Cells
+    scores: Array, change: Array, length: Array, Y: Array, weights: Array, cells: _Cells
 ) -> Array:
     """Set `cells` for ``scores + length * change``. The result (T,) is the slope along `change`."""
     T, one, least = len(length), np.float32(1), np.float32(DAMPING)
-    sums, lengths = np.zeros(_run(T), np.float32), np.empty(_run(T), np.float32)
+    sums, lengths = _zeros(_run(T)), _zeros(_run(T))
     for start in range(0, len(sums), T):
         for t in range(T):
             lengths[start + t] = length[t]
-    for start in range(0, scores.size, len(sums)):
-        at = slice(start, start + len(sums))
-        before, u, y = scores.reshape(-1)[at], change.reshape(-1)[at], Y.reshape(-1)[at]
-        w = y if weights is None else weights.reshape(-1)[at]
-        after, slope = cells.scores.reshape(-1)[at], cells.slope.reshape(-1)[at]
-        curvature = cells.curvature.reshape(-1)[at]
-        for i in range(len(u)):
-            score, weight = before[i] + lengths[i] * u[i], one if weights is None else w[i]
+    before, u, is_weighted = scores.flat, change.flat, len(weights) > 0
+    after, slope, curvature = cells.scores.flat, cells.slope.flat, cells.curvature.flat
+    for start in range(0, len(Y), len(sums)):
+        for i in range(min(len(sums), len(Y) - start)):
+            at = np.uint64(start + i)
+            score, weight = before[at] + lengths[i] * u[at], weights[at] if is_weighted else one
             odds = _exp(-abs(score))
             likelier = one / (one + odds)
             other = odds * likelier  # which does not cancel, as 1 - likelier would
-            residual = weight * (one - y[i] - other if score > 0 else other - y[i])
-            variance = weight * other * likelier
-            sums[i] += residual * u[i]
-            after[i], slope[i], curvature[i] = score, residual, max(variance, least * abs(residual))
+            residual = weight * (one - Y[at] - other if score > 0 else other - Y[at])
+            sums[i] += residual * u[at]
+            after[at], slope[at] = score, residual
+            curvature[at] = max(weight * other * likelier, least * abs(residual))
     return _totals(sums, T)
 
 

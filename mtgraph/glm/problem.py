@@ -102,12 +102,14 @@ class Problem:
         key = dtype, rotate and not sparse.issparse(self.X), complete
         if is_whole and (known := self._bases.get(key)) is not None:
             return known
+        if is_whole:
+            self._bases = {}  # only the latest is kept, since each is a copy of X
         weights = None if self.weights is None else self.weights[rows].mean(axis=1)
         weights = weights if weights is not None and weights.any() else None
         X = self.X if is_whole else self.X[rows]
         basis = Basis(X, dtype, rotate=rotate, weights=weights, complete=complete)
         if is_whole:
-            self._bases = {key: basis}  # only the latest, since each is a copy of X
+            self._bases[key] = basis
         return basis
 
 

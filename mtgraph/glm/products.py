@@ -22,7 +22,7 @@ PANEL = 64
 """The most dense columns that the sparse kernel multiplies in one pass."""
 LINE = 16
 """The float32 numbers in a cache line, which cost no more to multiply than one of them."""
-TILE_WIDTH = 6  # columns of `LINE` sums each, which fit the registers of every vector processor
+TILE_WIDTH = 6  # columns of `LINE` sums each, which fit the registers of AVX2 and of NEON
 # Past these sizes, of the design and of the other matrices, BLAS is as fast.
 MAX_TILED_DESIGN, MAX_TILED_ENTRIES, MAX_TILED_WIDTH = 2**21, 2**20, 36
 
@@ -56,7 +56,9 @@ class Multiplier:
         A = self._matrix
         if self._is_sparse:
             return np.asarray(A.indptr, np.int64), np.asarray(A.indices, np.int32), A.data
-        return (_tiles(A),)
+        if A.flags.f_contiguous:
+            return (_tiles(A.ravel("F"), A.shape, (1, len(A))),)
+        return (_tiles(A.ravel(), A.shape, (A.shape[1], 1)),)
 
 
 def sparse_scores(X: Matrix, coef: Matrix) -> Array:
@@ -133,46 +135,44 @@ def _aligned_zeros(size: int) -> Array:
 
 
 @kernel
-def _tiles(A: Array) -> Array:
-    """(tiles, columns, `LINE`): each `LINE` rows of A, transposed."""
-    shape = -(-len(A) // LINE), A.shape[1], LINE
-    tiles = _aligned_zeros(shape[0] * shape[1] * LINE).reshape(shape)
-    for tile in range(len(tiles)):
-        rows = A[tile * LINE : (tile + 1) * LINE]
-        for k in range(A.shape[1]):
-            for lane in range(len(rows)):
-                tiles[tile, k, lane] = rows[lane, k]
+def _tiles(entries: Array, shape: tuple[int, int], steps: tuple[int, int]) -> Array:
+    """Each `LINE` rows of a matrix, transposed and flat. `steps` lead along its flat `entries`."""
+    n_rows, n_columns = shape
+    tiles = _aligned_zeros((n_rows + LINE - 1) // LINE * LINE * n_columns)
+    for top in range(0, n_rows, LINE):
+        for k in range(n_columns):
+            source, target = top * steps[0] + k * steps[1], top * n_columns + k * LINE
+            for lane in range(min(LINE, n_rows - top)):
+                tiles[np.uint64(target + lane)] = entries[np.uint64(source + lane * steps[0])]
     return tiles
 
 
 @kernel
 def _tiled_product(tiles: Array, B: Array, out: Array) -> None:
-    lines = panel_on_stack()  # type: ignore[call-arg]
-    sums = numba.carray(lines, (TILE_WIDTH, LINE))
-    strips = np.zeros((-(-B.shape[1] // TILE_WIDTH), len(B), TILE_WIDTH), np.float32)
-    for strip in range(len(strips)):
-        first = np.uint64(strip * TILE_WIDTH)
-        for k in range(len(B)):
-            for j in range(np.uint64(min(TILE_WIDTH, B.shape[1] - strip * TILE_WIDTH))):
-                strips[strip, k, j] = B[k, first + j]
-    for tile in range(len(tiles)):
-        top = np.uint64(tile * LINE)
-        for strip in range(len(strips)):
+    lines: Any = panel_on_stack()  # type: ignore[call-arg]
+    sums, (depth, width) = numba.carray(lines, (TILE_WIDTH, LINE)), B.shape
+    strips = _aligned_zeros((width + TILE_WIDTH) * depth)  # of B, each of `TILE_WIDTH` columns
+    for first in range(0, width, TILE_WIDTH):
+        for k in range(depth):
+            for j in range(min(TILE_WIDTH, width - first)):
+                strips[np.uint64(first * depth + k * TILE_WIDTH + j)] = B[k, np.uint64(first + j)]
+    for top in range(0, len(out), LINE):
+        for first in range(0, width, TILE_WIDTH):
             for j in range(TILE_WIDTH):
                 for lane in range(LINE):
                     sums[j, lane] = 0
-            for k in range(len(B)):
+            for k in range(depth):
                 for j in range(TILE_WIDTH):
-                    _add_line(lines, j, strips[strip, k, j], tiles, (tile * len(B) + k) * LINE)
-            first = np.uint64(strip * TILE_WIDTH)
-            for j in range(np.uint64(min(TILE_WIDTH, B.shape[1] - strip * TILE_WIDTH))):
-                for lane in range(np.uint64(min(LINE, len(out) - tile * LINE))):
-                    out[top + lane, first + j] = sums[j, lane]
+                    factor = strips[np.uint64(first * depth + k * TILE_WIDTH + j)]
+                    _add_line(lines, j, factor, tiles, top * depth + k * LINE)
+            for j in range(min(TILE_WIDTH, width - first)):
+                for lane in range(min(LINE, len(out) - top)):
+                    out[np.uint64(top + lane), np.uint64(first + j)] = sums[j, lane]
 
 
 @kernel
 def _sparse_product(starts: Array, indices: Array, values: Array, B: Array, out: Array) -> None:
-    lines = panel_on_stack()  # type: ignore[call-arg]
+    lines: Any = panel_on_stack()  # type: ignore[call-arg]
     sums = numba.carray(lines, PANEL)
 
     def multiply(first: int, n_lines: int) -> None:

@@ -36,6 +36,11 @@ def labels(X, rng):
     return Y.astype(float)
 
 
+def batch_of(problem):
+    rows = np.arange(N)
+    return Batch(problem, problem.basis(rows, np.float32, rotate=True), rows, np.arange(M))
+
+
 def objective(X, y, weights, alpha, coef, intercept):
     scores = X @ coef + intercept
     return weights @ (np.logaddexp(0, scores) - y * scores) + alpha * coef @ coef / 2
@@ -85,12 +90,24 @@ def test_a_start_at_which_the_loss_is_flat_still_leads_to_the_optimum(intercept)
     np.testing.assert_allclose(glm.fit(problem, glm.Penalty(), start).coef, cold.coef, atol=2e-3)
 
 
+def test_a_response_whose_line_search_fails_is_not_called_converged():
+    rng = np.random.default_rng(4)
+    X = correlated(rng)
+    batch = batch_of(glm.Problem(X, labels(X, rng)))
+    start = batch.start()
+    start[1:, 0] = 1e30  # whose squares overflow
+    W, converged = minimise_logistic(
+        batch.data, batch.shrinkage(np.ones((2, M)), 0), start, 1e-6, 80
+    )
+    assert converged.tolist() == [False] + [True] * (M - 1)
+    np.testing.assert_array_equal(W[:, 0], start[:, 0])
+
+
 @pytest.mark.parametrize("features", [correlated, documents])
 def test_easy_problems_need_no_newton_steps(features):
     rng = np.random.default_rng(3)
-    X, rows = features(rng), np.arange(N)
-    problem = glm.Problem(X, labels(X, rng))
-    batch = Batch(problem, problem.basis(rows, np.float32, rotate=True), rows, np.arange(M))
+    X = features(rng)
+    batch = batch_of(glm.Problem(X, labels(X, rng)))
     arguments = batch.data, batch.shrinkage(np.full((2, M), 10), 0), batch.start(), 1e-6
     assert minimise_logistic(*arguments, max_steps=30)[1].all()
     assert not minimise_logistic(*arguments, max_steps=3)[1].any()
