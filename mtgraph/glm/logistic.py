@@ -93,14 +93,13 @@ def minimise_logistic(
         length, gains[step] = _search(scores, change, line, enough, *observed, cells)
         W += length * direction
         recent = gains[step - max(step // 8, 1) : step + 1].sum(axis=0) if step else np.inf
-        recent = np.maximum(
-            recent, -line.descent / 10
-        )  # steps that stall on a steep slope gain little
-        running = recent > enough
+        # Steps that stall on a steep slope gain little too.
+        recent = np.maximum(recent, -line.descent / 10)
+        running = recent >= enough
         if np.count_nonzero(running) > len(running) / 2 and step < max_steps - 1:
             continue
         is_sound = np.isfinite(gains[step])
-        result[:, active[is_sound], 0], converged[active] = W[:, is_sound], recent <= enough
+        result[:, active[is_sound], 0], converged[active] = W[:, is_sound], recent < enough
         if not (keep := np.flatnonzero(running)).size or step == max_steps - 1:
             break
         data, cells = data.take(keep), _Cells(*(part.take(keep, 1) for part in cells))
