@@ -32,9 +32,12 @@ def gaussian(A: Matrix, B: Matrix, gamma: float) -> Array:
 
 def matern(A: Matrix, B: Matrix) -> tuple[Array, Array]:
     """(a, b) twice: the Matérn 3/2 kernel ``(1 + r) exp(-r)``, and its derivative in r²."""
-    distances = np.sqrt(squared_distances(A, B))
-    decay = np.exp(-distances)
-    return (1 + distances) * decay, decay / -2
+    kernel = squared_distances(A, B)  # in place from here: new arrays would double the time
+    slope = np.negative(np.sqrt(kernel, out=kernel))
+    kernel += 1
+    kernel *= np.exp(slope, out=slope)
+    slope *= -0.5
+    return kernel, slope
 
 
 def scaled_columns(X: Matrix, factors: Array) -> Matrix:

@@ -142,6 +142,13 @@ FROM_FORMAT_2: list[Step] = [
     records.add_fields("LinearMember", unsquashes=False),
     records.add_fields("NeighbourMember", sharpness=6.0, radii=0.0),
     records.add_fields("Combination", rival=None),
+    records.add_fields(
+        "AutoRegressor",
+        member_names_=(
+            *("ridge", "curds and whey", "kernel ridge"),
+            *("deep trees", "shallow trees", "ridge + trees"),
+        ),
+    ),
 ]
 
 MIGRATIONS = {1: FROM_FORMAT_1, 2: FROM_FORMAT_2}

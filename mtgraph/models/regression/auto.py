@@ -22,13 +22,16 @@ from mtgraph.fitting.out_of_fold import out_of_fold
 from mtgraph.models.base import Model
 from mtgraph.models.parameters import InferenceParameters, estimator_dataclass
 from mtgraph.models.regression.base import require_observed
+from mtgraph.models.regression.boosted import Boosting
 from mtgraph.models.regression.errors import fit_errors
 from mtgraph.models.regression.gaps import fill_gaps, has_selective_gaps
-from mtgraph.models.regression.members import MEMBERS, Blend, Members
+from mtgraph.models.regression.members import Blend, Members, affordable_members
 from mtgraph.models.regression.residuals import deviations, observed_mean
 from mtgraph.rows import Array, Lazy, Matrix
 
 MANY_ROWS = 2000  # from here on, few folds are enough
+BOOSTED = "boosted trees"  # the member whose folds are fitted together
+ERROR_TREES = 24  # at least, in the forest of the errors' sizes
 PRIOR_ROWS = 10
 LEAST_WEIGHT = 0.01
 
@@ -37,10 +40,10 @@ LEAST_WEIGHT = 0.01
 class AutoRegressor(InferenceParameters, Model):
     """Fit complementary regressors, and blend them by their out-of-fold errors.
 
-    The members are ridge, Curds and Whey, kernel ridge that learns which features matter, two
-    forests, and a forest on ridge's residuals. Each target gets its own weights. Its errors have
-    the shape of its out-of-fold residuals, a size that may depend on x, and correlations with the
-    other targets'. A target that is never negative in training stays so.
+    The members are ridge, Curds and Whey, kernel ridge that learns which features matter, a forest,
+    a forest on ridge's residuals, and boosted trees. Each target gets its own weights. Its errors
+    have the shape of its out-of-fold residuals, a size that may depend on x, and correlations with
+    the other targets'. A target that is never negative in training stays so.
 
     Parameters
     ----------
@@ -80,41 +83,47 @@ class AutoRegressor(InferenceParameters, Model):
         """
         check_is_fitted(self)
         table = {"weight": self.weights_.mean(axis=1), "relative_rmse": self.errors_.mean(axis=1)}
-        return pd.DataFrame(table, index=pd.Index(MEMBERS, name="member"))
+        return pd.DataFrame(table, index=pd.Index(self.member_names_, name="member"))
 
     def _fit(self, data: TrainingData) -> None:
         check_positive(self.effort, "effort")
         require_observed(data)
         data = observed = data.merged()
-        means = self._weigh_members(data)
+        self.member_names_: tuple[str, ...] = (*affordable_members(data), BOOSTED)
+        means, boosting = self._weigh_members(data)
         if (selective := np.flatnonzero(has_selective_gaps(data, means))).size:
             data, observed = (
                 replace(data, Y=Y) for Y in fill_gaps(data, means, selective, self.n_jobs)
             )
-            means = self._weigh_members(data)
+            means, boosting = self._weigh_members(data)
         used = np.flatnonzero(self.weights_.any(axis=1))
         members = Members(data, self.effort, 1.0, self.n_jobs)
-        parts = [members.fit(MEMBERS[at]) for at in progress(used, "Refitting", self.verbose)]
+        names = progress([self.member_names_[at] for at in used], "Refitting", self.verbose)
+        parts = [boosting.refit() if name == BOOSTED else members.fit(name) for name in names]
         self.blend_ = Blend(tuple(parts), self.weights_[used])
-        errors = fit_errors(observed, means, max(members.n_trees // 4, 24), self.n_jobs)
+        errors = fit_errors(observed, means, max(members.n_trees // 4, ERROR_TREES), self.n_jobs)
         self.error_scale_, self.warp_, self.score_correlation_, self.covariance_ = errors
 
-    def _weigh_members(self, data: TrainingData) -> Array:
-        """Set `weights_` and `errors_`, and return the blend's out-of-fold predictions (n, m)."""
+    def _weigh_members(self, data: TrainingData) -> tuple[Array, Boosting]:
+        """Set `weights_` and `errors_`. The array (n, m) is the blend's out-of-fold predictions."""
         n_folds = N_FOLDS if len(data) < MANY_ROWS else FEW_FOLDS
-        bar = iter(progress(range(n_folds), "Fitting members", self.verbose))
+        names = [name for name in self.member_names_ if name != BOOSTED]
+        bar = iter(progress(range(n_folds + 1), "Fitting members", self.verbose))
 
         def fit_predict(training: TrainingData, X: Matrix) -> Array:
             next(bar)
             members = Members(training, self.effort, 0.25, self.n_jobs)
-            return np.array([members.fit(name)(X) for name in MEMBERS])
+            return np.array([members.fit(name)(X) for name in names])
 
-        held_out = out_of_fold(fit_predict, data, (len(MEMBERS),), n_folds)
+        held_out = out_of_fold(fit_predict, data, (len(names),), n_folds)
+        next(bar)
+        boosting = Boosting(data, self.effort, n_folds, self.n_jobs)
+        held_out = np.concatenate([held_out, [boosting.held_out]])
         list(bar)
         squares = observed_mean((held_out - data.Y) ** 2, data.weights)
         self.errors_ = np.sqrt(squares) / deviations(data)
         self.weights_ = blend_weights(held_out, data)
-        return np.einsum("cnm,cm->nm", held_out, self.weights_)
+        return np.einsum("cnm,cm->nm", held_out, self.weights_), boosting
 
     def _distribution(self, X: Lazy, offset: Array | None) -> Kind:
         X = Lazy(self.encoder_.standardize, X)

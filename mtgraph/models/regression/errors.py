@@ -111,7 +111,7 @@ def _fit_squares(
     def fit(training: TrainingData) -> Forest:
         # Splits on the squares themselves would chase a few outliers.
         roots = replace(training, Y=training.Y**0.25)
-        return fit_forest(roots, training.Y, n_trees, LEAF_SIZE, 1.0, n_jobs)
+        return fit_forest(roots, training.Y, n_trees, LEAF_SIZE, n_jobs)
 
     expected = out_of_fold(lambda training, X: fit(training)(X), errors, n_folds=FEW_FOLDS)
     return fit(errors), np.nan_to_num(expected, nan=1.0)

@@ -99,8 +99,8 @@ def negative_log_evidence(parameters: Array, X: Matrix, Y: Array) -> tuple[float
     Z, n_rows = scaled_columns(X, np.exp(common + relative)), len(Y)
     kernel, slope = matern(Z, Z)
     kernel[np.diag_indices(n_rows)] += np.exp(log_noise)
-    root = linalg.cholesky(kernel, lower=True)
-    half_log_determinant, inverse = np.log(root.diagonal()).sum(), invert(root)
+    root = linalg.cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
+    half_log_determinant, inverse = np.log(root.diagonal()).sum(), invert(root).T
     duals = inverse @ Y
     fits = (duals * Y).sum(axis=0)
     # Correlated targets count as fewer: m² over the sum of their squared correlations.
@@ -109,11 +109,11 @@ def negative_log_evidence(parameters: Array, X: Matrix, Y: Array) -> tuple[float
     n_targets = Y.shape[1] ** 2 / (products**2).sum()
 
     value = n_rows / 2 * np.log(fits / n_rows).mean() + half_log_determinant
-    by_kernel = (inverse - (duals * (n_rows / Y.shape[1] / fits)) @ duals.T) / 2
-    by_distance = by_kernel * slope
-    by_feature = 4 * ((Z**2).T @ by_distance.sum(axis=1) - (Z * (by_distance @ Z)).sum(axis=0))
-    gradient = (
-        n_targets * np.r_[by_feature.sum(), by_kernel.trace() * np.exp(log_noise), by_feature]
-    )
+    by_kernel = inverse  # twice the gradient in the kernel, which takes the inverse's memory
+    by_kernel -= (duals * (n_rows / Y.shape[1] / fits)) @ duals.T
+    by_distance = np.multiply(by_kernel, slope, out=slope)
+    by_feature = 2 * ((Z**2).T @ by_distance.sum(axis=1) - (Z * (by_distance @ Z)).sum(axis=0))
+    by_noise = by_kernel.trace() * np.exp(log_noise) / 2
+    gradient = n_targets * np.r_[by_feature.sum(), by_noise, by_feature]
     gradient[2:] += relative / RELEVANCE_SPREAD**2
     return n_targets * value + relative @ relative / (2 * RELEVANCE_SPREAD**2), gradient

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import ceil, isqrt
 from typing import Any
 
 import numpy as np
@@ -19,18 +20,13 @@ from mtgraph.models.regression.residuals import (
 from mtgraph.models.regression.ridge import ridge_solver
 from mtgraph.rows import Array, Matrix
 
-MEMBERS = (
-    "ridge",
-    "curds and whey",
-    "kernel ridge",
-    "deep trees",
-    "shallow trees",
-    "ridge + trees",
-)
+MEMBERS = ("ridge", "curds and whey", "kernel ridge", "deep trees", "ridge + trees")
 TREE_ROWS = 10**6  # a forest's trees times its rows, at effort 1
 
+MAX_SHRUNK_RANK = 1000
 MAX_SPLIT_TARGETS = 16
 MAX_SPLIT_FEATURES = 100
+MAX_SPLIT_ROWS = 100_000
 MAX_STORED_VALUES = 2**23
 
 
@@ -45,6 +41,12 @@ class Blend:
         return np.einsum("cnm,cm->nm", [part(X) for part in self.parts], self.weights)
 
 
+def affordable_members(data: TrainingData) -> tuple[str, ...]:
+    """`MEMBERS`, less Curds and Whey where its own inner folds would double the time."""
+    is_large = min(data.X.shape) > MAX_SHRUNK_RANK
+    return tuple(name for name in MEMBERS if name != "curds and whey" or not is_large)
+
+
 class Members:
     """Fits each of `MEMBERS` to one set of rows. Forests get a `share` of their full size."""
 
@@ -57,8 +59,7 @@ class Members:
             "ridge": lambda: self.ridge,
             "curds and whey": self._curds_and_whey,
             "kernel ridge": lambda: self.kernel_ridge,
-            "deep trees": lambda: self._forest(self.imputed, leaf_size=1, feature_share=1),
-            "shallow trees": lambda: self._forest(self.imputed, leaf_size=5, feature_share=0.33),
+            "deep trees": lambda: self._forest(self.imputed, leaf_size=1),
             "ridge + trees": self._corrected_ridge,
         }
         return fitters[name]()
@@ -86,12 +87,12 @@ class Members:
     def _curds_and_whey(self) -> LinearMap:
         return fit_shrunk(self.data, "auto", curds_and_whey, self.n_jobs).linear
 
-    def _forest(self, Y: Array, leaf_size: int, feature_share: float) -> Forest:
+    def _forest(self, Y: Array, leaf_size: int) -> Forest:
         data = replace(self.data, Y=Y)
-        return fit_forest(data, Y, self.n_trees, leaf_size, feature_share, self.n_jobs)
+        return fit_forest(data, Y, self.n_trees, leaf_size, self.n_jobs)
 
     def _corrected_ridge(self) -> Blend:
-        forest = self._forest(self.imputed - self.ridge(self.data.X), leaf_size=3, feature_share=1)
+        forest = self._forest(self.imputed - self.ridge(self.data.X), leaf_size=3)
         return Blend((self.ridge, forest), np.ones((2, self.data.Y.shape[1])))
 
 
@@ -100,28 +101,25 @@ def fit_forest(
     values: Array,
     n_trees: int,
     leaf_size: int,
-    feature_share: float,
     n_jobs: int | None,
 ) -> Forest:
     """A forest that splits on a Y with no NaN, and whose leaves hold the means of `values` (n, m).
 
-    On large data the leaves grow, to bound its size.
+    On large data the leaves grow, to bound its size, and the splits come from a sample.
     """
     n_rows, n_targets = data.Y.shape
     leaf_size = max(leaf_size, n_rows * (n_targets + 3) * n_trees // MAX_STORED_VALUES)
 
-    def n_tried(n_columns: int) -> int:
-        usable = min(n_columns, max(MAX_SPLIT_FEATURES, np.sqrt(n_columns)))
-        return int(np.ceil(feature_share * usable))
-
-    standardised = (data.Y - observed_mean(data.Y, data.weights)) / deviations(data)
+    step = ceil(n_rows / MAX_SPLIT_ROWS)
+    sample = data[::step]
+    standardised = (sample.Y - observed_mean(data.Y, data.weights)) / deviations(data)
     trees = grow_trees(
-        data.X,
+        sample.X,
         split_targets(standardised, data.seed, MAX_SPLIT_TARGETS),
-        data.weights,
+        sample.weights,
         n_trees=n_trees,
-        leaf_size=leaf_size,
-        n_tried=n_tried,
+        leaf_size=ceil(leaf_size / step),
+        n_tried=lambda n_columns: min(n_columns, max(MAX_SPLIT_FEATURES, isqrt(n_columns))),
         seed=data.seed,
         n_jobs=n_jobs,
     )

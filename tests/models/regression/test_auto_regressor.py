@@ -41,6 +41,26 @@ def test_the_errors_have_the_size_of_the_noise(fitted):
     assert_allclose(np.sqrt(variances.mean(axis=0)), [0.3, 0.1, 0.71], rtol=0.25)
 
 
+@pytest.mark.parametrize(
+    ("n_rows", "n_features", "noise"), [(30, 5, 1), (150, 10, 0.001), (150, 10, 3), (60, 100, 1)]
+)
+def test_on_linear_data_it_is_as_good_as_ridge(n_rows, n_features, noise):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows + 1000, n_features))
+    Y = X @ rng.normal(size=(n_features, 4)) + noise * rng.normal(size=(len(X), 4))
+    ours, ridge = (
+        np.std(model.fit(X[:n_rows], Y[:n_rows]).predict(X[n_rows:]) - Y[n_rows:])
+        for model in (mt.AutoRegressor(0.3), mt.JointRidge())
+    )
+    assert ours < 1.03 * ridge
+
+
+def test_threads_change_nothing():
+    X, Y = np.random.default_rng(0).normal(size=(2, 80, 3))
+    one, two = (mt.AutoRegressor(0.2, n_jobs=n).fit(X, (X > 0) + Y / 9).predict(Y) for n in (1, 2))
+    assert_allclose(one, two, atol=1e-9)
+
+
 def test_sparse_wide_weighted_input_and_progress(capsys):
     rng = np.random.default_rng(0)
     X = sparse.random_array((60, 500), density=0.02, rng=rng).tolil()

@@ -5,7 +5,8 @@ import pytest
 
 from mtgraph.data.targets import read_targets
 from mtgraph.data.training import TrainingData
-from mtgraph.models.regression.auto import blend_weights
+from mtgraph.models.regression.auto import BOOSTED, blend_weights
+from mtgraph.models.regression.boosted import Boosting
 from mtgraph.models.regression.members import MEMBERS, Members
 
 
@@ -30,6 +31,10 @@ def steps(X):
     return np.column_stack([np.sign(X[:, 0]), 100.0 * (np.abs(X[:, 1]) < 0.7)])
 
 
+def sum_of_steps(X):
+    return (X > 0).sum(axis=1, keepdims=True) * [1, 1e6] + 1e8
+
+
 def lines_and_a_step(X):
     return X.sum(axis=1, keepdims=True) + 4 * (np.abs(X[:, :1]) < 0.7)
 
@@ -39,41 +44,60 @@ CASES = {
     "ridge": (lines, range(10), 0.5, "deep trees"),
     "curds and whey": (one_factor, range(40), 1.5, "ridge"),
     "kernel ridge": (waves, range(8), 0.2, "deep trees"),
-    "deep trees": (steps, range(6), 0.0, "shallow trees"),
-    "shallow trees": (steps, [0, 1] * 10, 1.5, "deep trees"),
+    "deep trees": (steps, range(6), 0.0, "kernel ridge"),
     "ridge + trees": (lines_and_a_step, range(10), 0.1, "deep trees"),
+    BOOSTED: (sum_of_steps, range(8), 0.2, "deep trees"),
 }
 
 
-@pytest.mark.parametrize("name", MEMBERS)
+def fit(name, data, effort):
+    if name == BOOSTED:
+        return Boosting(data, effort, 5, 1).refit()
+    return Members(data, effort, 1.0, 1).fit(name)
+
+
+@pytest.mark.parametrize("name", [*MEMBERS, BOOSTED])
 def test_it_learns_its_truth_better_than_a_rival(name):
     truth, features, noise, rival = CASES[name]
     rng = np.random.default_rng(0)
     X, new = rng.normal(size=(2, 300, 40))[..., features]
     Y = truth(X) + noise * truth(X).std(axis=0) * rng.normal(size=truth(X).shape)
     Y[::30, 0] = np.nan
-    members = Members(data_of(X, Y), 0.3, 1.0, 1)
     ours, theirs = (
-        np.mean((members.fit(member)(new) - truth(new)) ** 2 / truth(new).var(axis=0))
+        np.mean((fit(member, data_of(X, Y), 0.3)(new) - truth(new)) ** 2 / truth(new).var(axis=0))
         for member in (name, rival)
     )
     assert ours < min(0.25, 0.6 * theirs)
 
 
-@pytest.mark.parametrize("name", MEMBERS)
+@pytest.mark.parametrize("name", [*MEMBERS, BOOSTED])
 def test_it_follows_the_weights(name):
     X, new = np.random.default_rng(0).normal(size=(2, 200, 1))
     Y = np.repeat([[0.0], [1.0]], 200, axis=0)
     data = data_of(np.vstack([X, X]), Y, np.repeat([0.4, 1.6], 200))
-    assert Members(data, 0.1, 1.0, 1).fit(name)(new).mean() == pytest.approx(0.8, abs=0.05)
+    assert fit(name, data, 0.1)(new).mean() == pytest.approx(0.8, abs=0.05)
 
 
-@pytest.mark.parametrize("name", ["deep trees", "shallow trees", "ridge + trees"])
+@pytest.mark.parametrize("name", ["deep trees", "ridge + trees"])
 def test_trees_learn_a_target_that_is_mostly_missing(name):
     X, new = np.random.default_rng(0).uniform(-2, 2, (2, 300, 1)).repeat(9, axis=2)
     Y = np.where(np.arange(300)[:, None] % [1, 5], np.nan, np.sin(2 * X[:, :1]))
-    predicted = Members(data_of(X, Y), 0.1, 1.0, 1).fit(name)(new)
+    predicted = fit(name, data_of(X, Y), 0.1)(new)
     assert np.abs(predicted - np.sin(2 * new[:, :1])).mean(axis=0).max() < 0.1
+
+
+def test_boosting_gives_its_trees_to_the_target_that_gains_from_them():
+    rng = np.random.default_rng(0)
+    X, new = rng.normal(size=(2, 300, 8))
+    Y = np.column_stack([(X > 0).sum(axis=1), np.zeros(300)]) + [0.3, 1] * rng.normal(size=(300, 2))
+    boosting = Boosting(data_of(X, Y), 1.0, 5, 2)
+    model = boosting.refit()
+    n_steps = (model.values != 0).sum(axis=0)
+    assert n_steps[0] > 4 * n_steps[1]
+    assert model.trees.n_trees < 500
+    errors = model(new) - np.column_stack([(new > 0).sum(axis=1), np.zeros(300)])
+    expected = np.sqrt(np.mean(errors**2, axis=0) + np.square([0.3, 1]))
+    assert np.std(boosting.held_out - Y, axis=0) == pytest.approx(expected, rel=0.2)
 
 
 def test_independent_errors_are_weighted_by_their_precisions():
