@@ -1,5 +1,7 @@
 """The ``mtgraph`` command. Results go to standard output, and all else to standard error."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -13,6 +15,7 @@ from mtgraph.errors import OptionError
 
 def main(arguments: list[str] | None = None) -> int:
     """Run a command, and return its status. An error is one line."""
+    atexit.register(gc.freeze)  # collecting the libraries' objects would only delay the exit
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # whatever the locale
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
