@@ -14,6 +14,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import stdtr, stdtrit
 
+from mtgraph import glm
 from mtgraph._util.parameters import check_limit
 from mtgraph._util.progress import working
 from mtgraph.data.features import fit_encoder
@@ -103,7 +104,8 @@ def dependence(
     )
     data = raw.encoded(features, seed=0).with_related_rows_grouped()
     without_x = replace(data, X=np.empty((len(data), 0)))
-    marginal = _test(FoldRegressions(without_x, np.empty((0, len(data)))), data, pairs)
+    means = FoldRegressions(without_x, np.empty((0, len(data))), penalty=glm.Penalty())
+    marginal = _test(means, data, pairs)
 
     terms = select_terms(data)
     gaps = _gaps(encoder.columns, raw.X)[raw.weights > 0]

@@ -14,6 +14,7 @@ from mtgraph.data.targets import TargetSpace
 from mtgraph.data.training import TrainingData
 from mtgraph.families import Binary, Categorical, Family, NegativeBinomial, resolve
 from mtgraph.fitting.out_of_fold import combine_folds
+from mtgraph.fitting.penalty import penalty_for
 from mtgraph.rows import Array, dense
 
 _MAX_STEPS = 8  # of Newton's method: these fits only rank and compare
@@ -43,7 +44,7 @@ class FoldRegressions:
 
     `held_out` (folds, n) is the share of each row's weight that each fold holds out. `terms`
     (n, t) are further functions of x, with a penalty of their own; they take the parents' place.
-    The `penalty` is by default the best on those folds.
+    The `penalty` is by default the best on as many of the data's inner folds.
     """
 
     def __init__(
@@ -64,7 +65,9 @@ class FoldRegressions:
         self.observed = 1.0 - np.isnan(values)
         self.is_state = space.n_states[self.owners] > 0
         self.values = np.where(self.is_state, values == codes, np.nan_to_num(values))
-        penalty = penalty or glm.choose_penalty(self._problem(weights), held_out, n_jobs=n_jobs)
+        if penalty is None:
+            problem = self._problem(weights)
+            penalty = penalty_for(problem, data, "auto", 0.0, n_jobs, n_folds=len(held_out))
         self.penalty = replace(penalty, parent_alpha=1.0) if terms is None else penalty
         self.all_rows = self._fit(self._problem(weights), None)
         self.by_fold = [

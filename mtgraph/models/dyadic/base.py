@@ -14,6 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mtgraph._util.parameters import is_auto
+from mtgraph._util.progress import working
 from mtgraph.dask.dispatch import lazily_on_dask
 from mtgraph.data.schema import describe_fitted
 from mtgraph.data.tables import as_table, index_of, preview, require_same_rows
@@ -68,11 +69,11 @@ class DyadicRidge(RegressorMixin, BaseEstimator):
             raise ValueError(f"Unknown kernel {self.kernel!r}. Use one of {preview(KERNELS)}.")
         if hasattr(self, "dual_coef_"):  # so that a fit that fails leaves the model unfitted
             delattr(self, "dual_coef_")
-        data = self._read(X, Y, column_features)
-        if self.setting != "auto":
-            _check_possible(self.setting, data.sides[1])
-        data, penalties = self._tune(data)
-        self._solve(data, penalties)
+        with working(f"Fitting {type(self).__name__}"):
+            data = self._read(X, Y, column_features)
+            if self.setting != "auto":
+                _check_possible(self.setting, data.sides[1])
+            self._solve(*self._tune(data))
         return self
 
     @lazily_on_dask
@@ -89,11 +90,9 @@ class DyadicRidge(RegressorMixin, BaseEstimator):
             new = columns.read(column_features, "column_features", type(self).__name__)
             check_size((max(rows.size, objects.shape[0]), new.shape[0]))
             coef = self.dual_coef_ @ columns.similarities(new).T
-        cells = map_blocks(
-            lambda block: rows.similarities(objects[block]) @ coef + self.intercept_,
-            objects.shape[0],
-            256,
-        )
+        product = rows.times(coef)
+        cells = map_blocks(lambda block: product(objects[block]), objects.shape[0], 256)
+        cells += self.intercept_
         if column_features is not None:
             names = index_of(column_features)
             return pd.DataFrame(cells, index_of(X), names) if self.targets_.named else cells

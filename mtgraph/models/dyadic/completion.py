@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from mtgraph._util.parameters import check_count
+from mtgraph._util.progress import working
 from mtgraph.data.features import FeatureEncoder
 from mtgraph.data.schema import encoder_rows, schema_frame
 from mtgraph.data.tables import as_array, as_pandas, preview, require_same_rows
@@ -122,7 +123,11 @@ class MatrixCompletion(BaseEstimator):
         """
         if not isinstance(self.rank, int | np.integer) or self.rank < 0:
             raise ValueError(f"rank must be a whole number from 0 up, not {self.rank!r}.")
-        given = as_pandas(row_features), as_pandas(column_features)
+        with working("Fitting MatrixCompletion", self.verbose):
+            self._fit(Y, as_pandas(row_features), as_pandas(column_features))
+        return self
+
+    def _fit(self, Y: Any, *given: Any) -> None:
         records = read_records(Y, *given)
         seed = draw_seed(self.random_state)
         sides = [
@@ -148,7 +153,6 @@ class MatrixCompletion(BaseEstimator):
         self.rows_, self.columns_ = map(_RecordSide.embed, sides, beliefs)
         shape = len(self.rows_.vectors), len(self.columns_.ids)
         self.observed_ = sparse.csr_array((np.ones(len(values), bool), records[:2]), shape)
-        return self
 
     def predict_pairs(
         self, rows: Any, columns: Any, *, row_features: Any = None, column_features: Any = None

@@ -1,6 +1,6 @@
 """The rows or the columns of a dyadic problem, as a kernel sees them."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -54,7 +54,14 @@ class KernelSide:
         """(len(objects), size): the kernel between new objects and the training objects."""
         if self.encoder is None:
             return objects
-        return self._between(self.encoder.standardize(self.encoder.expand(objects)), self.points)
+        return self._between(self._standardized(objects), self.points)
+
+    def times(self, coef: Array) -> Callable[[Matrix], Array]:
+        """``similarities(objects) @ coef``. A linear kernel of few features is never formed."""
+        if not self._is_low_rank(self.size):
+            return lambda objects: self.similarities(objects) @ coef
+        slopes, bias = self.points.T @ coef / self.spread, coef.sum(axis=0)
+        return lambda objects: self._standardized(objects) @ slopes + bias
 
     def gram(self, given: Array | None, rows: Array, columns: Array) -> Matrix:
         """A block of the training kernel, which is `given` if it is precomputed."""
@@ -83,6 +90,10 @@ class KernelSide:
                 f"A kernel among {n_objects:,} objects is past the limit of {MAX_KERNEL_SIZE:,}. "
                 f"Use kernel='linear' on at most {most:,} features, or mt.MatrixCompletion."
             )
+
+    def _standardized(self, objects: Matrix) -> Matrix:
+        assert self.encoder is not None
+        return self.encoder.standardize(self.encoder.expand(objects))
 
     def _is_low_rank(self, n_objects: int) -> bool:
         return self.kernel == "linear" and 2 * self.points.shape[1] < n_objects
