@@ -1,10 +1,11 @@
-"""AutoClassifier's accuracy for every loss from one fit, and its time beside BOOMER's.
+"""AutoClassifier's accuracy for every loss from one fit, and its time beside 0.1.0's and BOOMER's.
 
 BOOMER needs an older scikit-learn, so it runs in the interpreter that ``BOOMER_PYTHON`` names. Its
 figures are skipped if that is unset. The whole takes several minutes.
 """
 
 import os
+import pickle
 import subprocess
 import tempfile
 from pathlib import Path
@@ -14,20 +15,30 @@ import numpy as np
 from sklearn.metrics import average_precision_score
 
 import mtgraph as mt
+from benchmarks import auto_fit
 from benchmarks.data import load
 from benchmarks.harness import Figure, clock, speedup, timed
+from benchmarks.release import RELEASE, run_in_release
 
 # Hamming loss, subset 0/1 loss and F1.
 LABELS = {
-    "scene": (0.078, 0.265, 0.800),
-    "yeast": (0.189, 0.725, 0.675),
-    "emotions": (0.187, 0.640, 0.700),
-    "medical": (0.0105, 0.310, 0.820),
-    "enron": (0.0445, 0.815, 0.618),
-    "bibtex": (0.0123, 0.780, 0.505),
+    "scene": (0.0697, 0.2533, 0.804),
+    "yeast": (0.1852, 0.7138, 0.6774),
+    "emotions": (0.185, 0.635, 0.700),
+    "medical": (0.0094, 0.2662, 0.8267),
+    "enron": (0.0438, 0.8128, 0.624),
+    "bibtex": (0.01153, 0.7289, 0.5447),
 }
-SPECIES = {"norberg_birds": 36.5, "norberg_trees": 9.9, "norberg_vegetation": 43}
-HIERARCHIES = {"cellcycle_FUN": 0.255, "eisen_FUN": 0.306, "eisen_GO": 0.455, "imclef07a": 0.956}
+SPECIES = {"norberg_birds": 36.35, "norberg_trees": 9.5, "norberg_vegetation": 41.9}
+HIERARCHIES = {
+    "cellcycle_FUN": 0.2693,
+    "eisen_FUN": 0.317,
+    "eisen_GO": 0.4575,
+    "imclef07a": 0.9584,
+    "diatoms": 0.804,
+}
+# The fits that 0.1.0 repeats, in about two and a half minutes.
+PAIRED = *LABELS, "eisen_FUN", "eisen_GO", "imclef07a"
 BOOMER = f"""
 import sys, time
 import numpy as np
@@ -41,23 +52,22 @@ print(time.{clock.__name__}() - start)
 
 def figures():
     mt.AutoClassifier(effort=0.1).fit(*mt.datasets.election_survey())  # compiles the kernels
-    for name in LABELS:
-        yield from labels(name)
-    for name in SPECIES:
-        yield from species(name)
-    for name in HIERARCHIES:
-        yield from hierarchy(name)
+    seconds = {}
+    for measure, names in (labels, LABELS), (species, SPECIES), (hierarchy, HIERARCHIES):
+        for name in names:
+            data = load(name)
+            seconds[name], model = timed(lambda d=data: mt.AutoClassifier(graph(d)).fit(d.X, d.Y))
+            yield from measure(name, data, model.predict_distribution(data.X_test), seconds[name])
+    if RELEASE:
+        yield from beside_release(seconds)
 
 
-def fitted(data, graph=None):
-    """The seconds that the fit takes, and the distribution of the test rows."""
-    seconds, model = timed(lambda: mt.AutoClassifier(graph).fit(data.X, data.Y), repeats=1)
-    return seconds, model.predict_distribution(data.X_test)
+def graph(data):
+    return nx.DiGraph(data.arrays["edges"].tolist()) if "edges" in data.arrays else None
 
 
-def labels(name):
-    data, (hamming, subset, f1) = load(name), LABELS[name]
-    seconds, p = fitted(data)
+def labels(name, data, p, seconds):
+    hamming, subset, f1 = LABELS[name]
     losses = [mt.losses.Hamming(), mt.losses.SubsetZeroOne(), mt.losses.FBeta()]
     times, decisions = zip(*(timed(lambda k=k: p.decode(k), 1) for k in losses), strict=True)
     values = [loss(data.Y_test, H) for loss, H in zip(losses, decisions, strict=True)]
@@ -70,21 +80,33 @@ def labels(name):
         yield speedup(f"{name}: fit beside BOOMER", seconds, "its joint loss", boomer(data), 2)
 
 
-def species(name):
-    data = load(name)
-    log_loss = -fitted(data)[1].log_prob(data.Y_test).mean()
-    yield Figure(f"{name}: joint log-loss a site", log_loss, "nats", at_most=SPECIES[name])
+def species(name, data, p, seconds):
+    log_loss, detail = -p.log_prob(data.Y_test).mean(), f"fit in {seconds:.1f} s"
+    job = f"{name}: joint log-loss a site"
+    yield Figure(job, log_loss, "nats", at_most=SPECIES[name], detail=detail)
 
 
-def hierarchy(name):
-    data = load(name)
-    seconds, p = fitted(data, nx.DiGraph(data.arrays["edges"].tolist()))
+def hierarchy(name, data, p, seconds):
     scored = ~data.Y.all(axis=0)
     value = average_precision_score(
         data.Y_test[:, scored].ravel(), p.marginals()[:, scored].ravel()
     )
     detail = f"fit in {seconds:.0f} s"
     yield Figure(f"{name}: average precision", value, at_least=HIERARCHIES[name], detail=detail)
+
+
+def beside_release(seconds):
+    jobs = [(data.X, data.Y, graph(data)) for data in map(load, PAIRED)]
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder) / "jobs.pickle").write_bytes(pickle.dumps(jobs))
+        theirs = run_in_release(auto_fit.__file__, clock.__name__, file).split()
+    found = [
+        speedup(f"{name}: fit beside 0.1.0", seconds[name], "0.1.0", float(before))
+        for name, before in zip(PAIRED, theirs, strict=True)
+    ]
+    yield from found
+    mean = float(np.exp(np.mean(np.log([figure.value for figure in found]))))
+    yield Figure(f"fit beside 0.1.0: geometric mean of {len(found)} sets", mean, "x", at_least=2)
 
 
 def boomer(data):

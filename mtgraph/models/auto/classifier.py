@@ -166,19 +166,26 @@ def _plan(
         return plan
     if words is not None:
         plan["words"] = partial(fit_words, task, words, n_jobs)
-    is_cheap = n_labels <= MAX_FLAT_LABELS or X.size * n_labels <= LINEAR_WORK * effort
-    if words is None or (is_cheap and not is_weighted):  # dummy variables can pass for words
+    has_ample_rows = n_rows >= max(MIN_NETWORK_ROWS, 20 * X.shape[1])
+    has_networks = X.shape[1] + n_labels <= MAX_NETWORK_ENDS and (
+        has_ample_rows or bool(task.data.space.hierarchy and not is_weighted)
+    )
+    # Of a hierarchy's many rare labels, regressions find nothing that the networks do not.
+    is_redundant = has_networks and not has_ample_rows
+    most_work = LINEAR_WORK * effort / (4 if is_redundant else 1)
+    is_cheap = n_labels <= MAX_FLAT_LABELS or X.size * n_labels <= most_work
+    # Dummy variables can pass for words, so those get both linear members.
+    if not is_weighted and (is_cheap or (words is None and not is_redundant)):
         plan["linear"] = partial(fit_linear, task, n_jobs)
     if task.n_apart:  # one model takes the place of five, and has more to learn
         effort *= 3
     is_narrow = n_rows * X.shape[1] <= MAX_BOOSTED_VALUES or X.shape[1] <= MAX_BOOSTED_COLUMNS
     if n_labels <= MAX_BOOSTED_LABELS and is_narrow:
         plan["boosting"] = partial(fit_boosting, task, int(BOOSTED_TREES * effort) + 1, n_jobs)
-    has_ample_rows = n_rows >= max(MIN_NETWORK_ROWS, 20 * X.shape[1])
-    suits_networks = has_ample_rows or (task.data.space.hierarchy and not is_weighted)
-    if suits_networks and X.shape[1] + n_labels <= MAX_NETWORK_ENDS:
+    if has_networks:
         most_steps = int(np.clip(n_rows // 20, 3000, 10_000))
         n_steps = min(n_rows // 2, NETWORK_WORK // (X.shape[1] + n_labels), most_steps)
+        n_steps //= 1 if has_ample_rows else 3  # on few rows, more add nothing to the kernels
         plan["networks"] = partial(fit_perceptrons, task, int(n_steps * effort) + 1, n_jobs)
     return plan
 

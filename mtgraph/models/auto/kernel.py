@@ -29,7 +29,7 @@ FIRST_TRIAL = 3, 9  # places in the grids of penalties and gammas
 SHARPNESS = 3.5
 N_NEAREST = 10
 
-MAX_RANKED_SPARSE = 256  # columns. So few are a table with dummy variables, rather than words
+MAX_TABLE_COLUMNS = 256  # so few, though sparse, are a table's dummy variables rather than words
 
 
 def landmark_plan(task: Task, column_weights: Array | None) -> dict[str, Any]:
@@ -54,8 +54,8 @@ def landmark_plan(task: Task, column_weights: Array | None) -> dict[str, Any]:
         whitened = Whitened.of(X, weights)
         near = replace(whitened, unit_rows=True)
         plan = {"Gaussian kernel": partial(fit_kernel, task, whitened, with_sets=True)}
-    if not sparse.issparse(X) or X.shape[1] <= MAX_RANKED_SPARSE:
-        plan["Laplacian kernel"] = partial(fit_kernel, task, Ranked.of(X, weights), with_sets=False)
+    if not sparse.issparse(X) or X.shape[1] <= MAX_TABLE_COLUMNS:
+        plan["Laplacian kernel"] = partial(fit_kernel, task, Ranked.of(X, weights), with_sets=True)
     if np.ptp(task.folds[: task.n_validation]):  # a vote needs landmarks in another fold
         plan["neighbours"] = partial(fit_neighbours, task, near)
     return plan

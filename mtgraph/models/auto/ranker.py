@@ -19,7 +19,8 @@ from mtgraph.models.auto.task import Task
 from mtgraph.models.states import indicators
 from mtgraph.rows import Array, Matrix
 
-MAX_TRAINING_SCORES = 2**22
+MAX_TRAINING_SCORES = 2**21
+STARTING_ROWS = 300
 PENALTY = 1.0
 MAX_STEPS = 60
 LOWEST_SCORE = -50  # below the row's best; lower ones give subnormal numbers, which are slow
@@ -116,8 +117,10 @@ def fit_ranker(
     likelihood = _Likelihood(terms, task.set_of_row[rows], weights)
     # The likelihood is not concave. It is if each listed outcome must come from the list, so the
     # search starts from the optimum of that problem.
-    only_listed = np.where(likelihood.is_listed, -np.inf, 0)
-    start = likelihood.maximise(np.zeros(len(terms.names)), only_listed, 1e-3)
+    few = slice(STARTING_ROWS)
+    few_terms = Terms(terms.start[few], terms.names, terms.values[:, few])
+    rough = _Likelihood(few_terms, task.set_of_row[rows[few]], weights[few])
+    start = rough.maximise(np.zeros(len(terms.names)), np.where(rough.is_listed, -np.inf, 0), 1e-3)
     coef = likelihood.maximise(start, log_probs, 1e-5)
     by_row = np.full(len(logits), np.nan)
     by_row[rows], shares, _ = likelihood.at(coef, log_probs)

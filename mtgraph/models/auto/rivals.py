@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -19,6 +20,7 @@ from mtgraph.distributions.derived.averages import is_enumerable
 from mtgraph.distributions.derived.likelihood import log_probs
 from mtgraph.distributions.kind import Kind
 from mtgraph.models.auto.dependence import logit_features, main_components
+from mtgraph.models.auto.kernel import MAX_TABLE_COLUMNS
 from mtgraph.models.auto.task import Scores, Task
 from mtgraph.models.base import Model
 from mtgraph.models.directed.bayes_net import ClassifierChain
@@ -35,6 +37,7 @@ MAX_OWN_FEATURES, N_COMPONENTS = 12, 8
 
 MAX_CHAIN_WORK = 2**26  # rows times labels times a regression's inputs
 LINEAR_MARGIN = 0.05  # of the best member's gain in squared error, that the linear one may lack
+LUCK = 8.0  # or so many rows' squared errors, if that is more
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,10 +101,12 @@ def entrants(
         elif len(logits) == n_rows:
             loadings = np.ascontiguousarray(main_components(task, logits)[:, :N_COMPONENTS])
             yield Rival(LatentFactors(features="linear", verbose=False, **shared), loadings)
-    if "linear" in scores and n_rows * n_labels * (n_features + n_labels) <= MAX_CHAIN_WORK:
+    is_cheap = n_rows * n_labels * (n_features + n_labels) <= MAX_CHAIN_WORK
+    is_table = n_features <= MAX_TABLE_COLUMNS or not sparse.issparse(task.data.X)
+    if "linear" in scores and is_cheap and is_table:
         explained = {name: task.explained(member) for name, member in scores.items()}
         best = max(explained.values())
-        if explained["linear"] >= best - max(LINEAR_MARGIN * best, 1 / n_rows**0.5):
+        if explained["linear"] >= best - max(LINEAR_MARGIN * best, LUCK / n_rows):
             yield Rival(ClassifierChain(verbose=False, **shared))
 
 
