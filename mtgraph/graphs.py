@@ -125,6 +125,7 @@ def from_levels(
     _, firsts, codes = np.unique(by_level, axis=0, return_index=True, return_inverse=True)
     distinct = frame.iloc[firsts].astype(object).iterrows()
     lineages = [_lineage_of_levels(row, sep, frame.index.name or "row") for _, row in distinct]
+    _refuse_shared_names(lineages, sep)
     chosen = indicator(np.c_[np.arange(len(frame)), codes], (len(frame), len(firsts)))
     return _hierarchy(lineages, chosen, frame.index, graph, partial=partial, sparse=sparse)
 
@@ -138,6 +139,18 @@ def _lineage_of_levels(row: pd.Series, sep: str, place: Any) -> list[str]:
             "but a lower one is not. Fill it in, or give the levels from the top down."
         )
     return [sep.join(steps[: end + 1]) for end in range(depth)]
+
+
+def _refuse_shared_names(lineages: list[list[str]], sep: str) -> None:
+    """A level "TV/Audio" would get the name of the level "Audio" below "TV"."""
+    parents: dict[str, str] = {}
+    for parent, node in (edge for lineage in lineages for edge in pairwise(["", *lineage])):
+        if parents.setdefault(node, parent) != parent:
+            raise OptionError(
+                f"Two different labels would both be named {node!r}, since a level holds {sep!r}.",
+                "Join the levels with another mark, as in {}.",
+                Remedy('sep=">", or paths=">" in mt.read', "--paths '>'"),
+            )
 
 
 def _hierarchy(

@@ -57,3 +57,12 @@ def test_partial_paths_leave_what_lies_below_unknown():
     Y = graphs.from_paths(["a", ["a", "a/d"], "a/b", None, "a/new"], partial=True, graph=graph)[1]
     expected = [[1, nan, nan, nan], [1, 0, 0, 1], [1, 1, nan, 0], [nan] * 4, [1, 0, 0, 0]]
     assert_array_equal(Y, expected)
+
+
+def test_a_level_that_holds_the_separator_is_not_merged_with_a_path():
+    table = pd.DataFrame({"kind": ["TV/Audio", "TV"], "item": [None, "Audio"]})
+    with pytest.raises(ValueError, match="would both be named 'TV/Audio'"):
+        graphs.from_levels(table)
+    graph, Y = graphs.from_levels(table, sep=">")
+    assert list(graph.edges) == [("TV", "TV>Audio")]
+    assert Y["TV/Audio"].tolist() == [1, 0]
