@@ -11,7 +11,7 @@ import pandas as pd
 
 from mtgraph._util.parameters import check_count
 from mtgraph.data.tables import require_same_rows
-from mtgraph.losses.aligning import align, by_named_state
+from mtgraph.losses.aligning import align, one_marginal_a_label
 from mtgraph.rows import Array, check_weights, dense
 
 
@@ -41,7 +41,7 @@ def calibration(
     """
     check_count(n_bins, "n_bins")
     require_same_rows(Y=Y, probabilities=probabilities, sample_weight=sample_weight)
-    Y, probabilities = by_named_state(Y, probabilities)
+    Y, probabilities = one_marginal_a_label(Y, probabilities)
     space, truth, predicted = align(Y, probabilities, needs="binary", decides_numbers=True)
     space.require_multilabel("calibration()")
     truth, predicted = dense(truth) * 1.0, dense(predicted) * 1.0

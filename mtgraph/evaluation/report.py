@@ -7,7 +7,7 @@ import pandas as pd
 
 from mtgraph import losses
 from mtgraph.data.targets import TargetSpace
-from mtgraph.losses.aligning import align, by_named_state
+from mtgraph.losses.aligning import align, one_marginal_a_label
 from mtgraph.rows import Array, Matrix, dense, row_blocks
 
 RANKS = (1, 3, 5)
@@ -57,7 +57,7 @@ def report(Y: Any, H: Any, marginals: Any = None, *, by_target: bool = False) ->
         }
         frame = pd.DataFrame(table, pd.Index(space.columns, name="target"))
         if marginals is not None:
-            labels, marginals = by_named_state(Y, marginals)
+            labels, marginals = one_marginal_a_label(Y, marginals)
             frame["auc"] = _auc(*align(labels, marginals, needs="binary", decides_numbers=True))
         if by_target:
             return frame

@@ -54,9 +54,17 @@ def align(
     return found.space, found.codes[: len(truth)], found.codes[len(truth) :]
 
 
-def by_named_state(Y: Any, marginals: Any) -> tuple[Any, Any]:
-    """For marginals named as ``"u=yes"``: Y as whether `u` has that state, and them named ``u``."""
+def one_marginal_a_label(Y: Any, marginals: Any) -> tuple[Any, Any]:
+    """`Y` and `marginals`, in which each label has one column of the same name.
+
+    Of the two columns that ``predict_proba`` gives for a 1-D y, that of the "on" class is kept.
+    A marginal named ``"u=yes"`` is renamed ``u``, and Y then says whether `u` has that state.
+    """
     truth, scores = as_table(Y), as_table(marginals)
+    if isinstance(scores, np.ndarray) and scores.shape[1] == 2 and truth.shape[1] == 1:
+        space = read_targets(Y).space
+        if space.form == "vector" and space.is_binary:
+            return Y, scores[:, (space.class_order or (0, 1)).index(1)]
     if not (isinstance(truth, pd.DataFrame) and isinstance(scores, pd.DataFrame)):
         return Y, marginals
     truth, new_names = truth.copy(deep=False), {}

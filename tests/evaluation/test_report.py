@@ -73,3 +73,15 @@ def test_a_models_marginals_are_measured_as_they_come_for_labels_in_words(states
 def test_labels_in_other_words_than_their_marginals_are_refused(cells):
     with pytest.raises(ValueError, match="as they were in training"):
         mt.calibration(pd.DataFrame({"u": cells}), pd.DataFrame({"u=yes": [0.5] * len(cells)}))
+
+
+@pytest.mark.parametrize(("off", "on"), [(0, 1), ("cat", "dog"), ("inactive", "active")])
+def test_the_two_probabilities_of_a_single_target_are_understood(off, on):
+    y = np.where(Y[:, 0], on, off)
+    model = mt.BinaryRelevance(alpha=1).fit(P, y)
+    both = model.predict_proba(P)
+    of_on = both[:, model.classes_.tolist().index(on)]
+    auc = mt.report(y, model.predict(P), both)["auc"]
+    assert auc == pytest.approx(metrics.roc_auc_score(Y[:, 0], of_on))
+    table = mt.calibration(y, both, n_bins=1)
+    assert_allclose(table[["predicted", "observed"]], [[of_on.mean(), Y[:, 0].mean()]])
