@@ -143,9 +143,9 @@ class Allowed:
             constraints = constraints.with_rows(is_on, np.array([size]), np.array([size]))
         codes = np.zeros((len(gains), space.n_targets), np.intp)
         is_found = np.zeros(len(gains), bool)
-        for row, own in enumerate(np.broadcast_to(tables, (len(gains), graph.n_table))):
+        for row, row_tables in enumerate(np.broadcast_to(tables, (len(gains), graph.n_table))):
             stop_if_cancelled()
-            found = constraints.without(graph, np.flatnonzero(own)).solve(unary[row])
+            found = constraints.without(graph, np.flatnonzero(row_tables)).solve(unary[row])
             if found is not None:
                 codes[row], is_found[row] = found, True
         return codes, is_found
@@ -162,15 +162,15 @@ class Allowed:
 
         def try_size(size: int, part: Array) -> Array:
             """Keep the better sets of this size. Return the rows that a larger one may improve."""
-            own = gains.by_size[size - 1] @ terms[part]
+            in_size = gains.by_size[size - 1] @ terms[part]
             ties = np.where(size < H[part].sum(axis=1), -SLACK, SLACK)  # they go to fewer labels
-            bounds = np.partition(own, m - size, axis=1)[:, m - size :].sum(axis=1)
+            bounds = np.partition(in_size, m - size, axis=1)[:, m - size :].sum(axis=1)
             if (tried := np.flatnonzero(bounds > values[part] + ties)).size:
-                sets, is_found = self[part[tried]].search(_of_states(own[tried]), size)
-                totals = np.vecdot(sets, own[tried])
+                sets, is_found = self[part[tried]].search(_of_states(in_size[tried]), size)
+                totals = np.vecdot(sets, in_size[tried])
                 wins = is_found & (totals > values[part[tried]] + ties[tried])
                 H[part[tried[wins]]], values[part[tried[wins]]] = sets[wins], totals[wins]
-            return part[own.sum(axis=1) > values[part] - SLACK]
+            return part[in_size.sum(axis=1) > values[part] - SLACK]
 
         largest = int(Allowed(self.space, self.rules).search(_of_states(np.ones((1, m))))[0].sum())
         guesses, left = np.minimum(guesses, largest), np.arange(n)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from mtgraph.data.tables import as_table
-from mtgraph.data.targets import TargetSpace, read_targets
+from mtgraph.data.targets import Targets, TargetSpace, read_targets
+from mtgraph.data.targets.states import as_truth
 from mtgraph.families import Categorical
 from mtgraph.rows import Array, Matrix, dense, map_blocks
 from mtgraph.rules.allowed import Allowed
@@ -32,11 +33,13 @@ def holds(rules: Any, H: Any) -> Array:
     array([ True, False,  True])
     """
     targets, rules = read_targets(as_table(H)), as_rules(rules)
-    return rows_that_obey(_with_named_states(targets.space, rules), rules, targets.codes)
+    space, codes = _with_unseen_states(targets, rules)
+    return rows_that_obey(space, rules, codes)
 
 
-def _with_named_states(space: TargetSpace, rules: tuple[Rule, ...]) -> TargetSpace:
-    """`space` with the states that `rules` name, as ``"size=XL"``, but that no row has."""
+def _with_unseen_states(targets: Targets, rules: tuple[Rule, ...]) -> tuple[TargetSpace, Matrix]:
+    """With the states that no row has: any that `rules` name, and "no" beside a constant "yes"."""
+    space, codes = targets.space, targets.codes
     columns = {str(name): column for column, name in enumerate(space.names)}
     kinds, states = list(space.kinds), list(space.states)
     for label in (str(label) for rule in rules for label in rule.labels):
@@ -44,7 +47,12 @@ def _with_named_states(space: TargetSpace, rules: tuple[Rule, ...]) -> TargetSpa
         column = None if label in columns else columns.get(name)
         if column is not None and state not in map(str, states[column]):
             kinds[column], states[column] = Categorical.name, (*states[column], state)
-    return replace(space, kinds=tuple(kinds), states=tuple(states))
+    for column, seen in enumerate(space.states):
+        if len(seen) == 1 and len(states[column]) <= 2 and (is_on := as_truth(*seen)) is not None:
+            pair = (*states[column], "")[:2]
+            states[column] = pair[::-1] if is_on else pair
+            codes[:, column] += is_on
+    return replace(space, kinds=tuple(kinds), states=tuple(states)), codes
 
 
 def rows_that_obey(space: TargetSpace, rules: tuple[Rule, ...], codes: Matrix) -> Array:

@@ -120,12 +120,12 @@ def _runs_upwards(hierarchy: Taxonomy, codes: Matrix) -> bool:
     if not len(parents) or (branches and not n_joins):
         return False
     widened = sparse.eye_array(codes.shape[1], hierarchy.n_labels)
-    on, unknown = ((cells @ widened).tocsc() for cells in observed_cells(codes))
+    on, missing = ((mask @ widened).tocsc() for mask in observed_cells(codes))
     above, below = on[:, parents], on[:, children]
     if both := (above * below).nnz:
         # In closed labels no child is on without its parent, while parents often stand alone.
-        orphans = below.nnz - both - (below * unknown[:, parents]).nnz
-        childless = above.nnz - both - (above * unknown[:, children]).nnz
+        orphans = below.nnz - both - (below * missing[:, parents]).nnz
+        childless = above.nnz - both - (above * missing[:, children]).nnz
         return bool(orphans >= (1 if n_joins else 10) and orphans > 20 * childless < both)
     # Only the most specific labels are marked, and a hierarchy fans out towards these.
     n_roots, n_leaves = (len(np.setdiff1d(*ends)) for ends in permutations([parents, children]))

@@ -167,10 +167,11 @@ def _columns_by_name(space: TargetSpace) -> dict[Hashable, tuple[int, int]]:
     known: dict[Hashable, tuple[int, int]] = {}
     for column, target in enumerate(targets):
         if space.n_states[target] == 2:
+            name = space.names[target]
             for state, sign in zip(space.states[target], (-1, 1), strict=True):
-                known[f"{space.names[target]}={state}"] = column, sign
-            if not has_numbers and not space.is_multistate[target]:
-                known[target] = column, 1
+                known[f"{name}={state}"] = column, sign
+            if target not in space.without_on:  # so "sold" will do for "sold=yes"
+                known[name] = known[name if has_numbers else target] = column, 1
     known |= {str(name): (column, 1) for column, name in enumerate(names)}
     return known | {name: (column, 1) for column, name in enumerate(names)}
 

@@ -147,6 +147,18 @@ def test_a_rule_may_name_a_label_that_is_off():
     assert rules.holds(rules.exactly_one(["a=0", "b=1"]), H).tolist() == [True, False, False, True]
 
 
+@pytest.mark.parametrize(("off", "on"), [("no", "yes"), ("absent", "present"), (False, True)])
+def test_a_row_alone_is_checked_as_it_is_among_others(off, on):
+    H = pd.DataFrame([[off, off], [off, on], [on, off], [on, on]], columns=["a", "b"])
+    for rule, expected in [
+        (rules.at_most(1), [True, True, True, False]),
+        (rules.implies("a", "b"), [True, True, False, True]),
+        ([rules.implies(f"a={off}", "b"), rules.at_most(1)], [False, True, True, False]),
+    ]:
+        assert rules.holds(rule, H).tolist() == expected
+        assert [rules.holds(rule, H[row : row + 1])[0] for row in range(4)] == expected
+
+
 def test_exclusions_pair_by_pair_stay_exact_among_many_labels():
     logits = np.random.default_rng(0).normal(size=(3, 60))
     pairs = [rules.excludes(label, range(label + 1, 40)) for label in range(39)]
