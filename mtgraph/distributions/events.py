@@ -50,6 +50,25 @@ class _NeedsTarget(Exception):
         self.column = column
 
 
+class _Values(np.ndarray):
+    """A target's values. ``~`` means "not" and ``+`` counts, whether labels are boolean or 0 and 1.
+
+    In plain numpy, ``~1`` is true and ``True + True`` is 1.
+    """
+
+    def __invert__(self) -> Any:
+        return self == 0
+
+    def __add__(self, other: Any) -> Any:
+        return np.add(1 * self, other)
+
+    def __sub__(self, other: Any) -> Any:
+        return np.subtract(1 * self, other)
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.item())
+
+
 class _Outcome(Mapping[Hashable, Any]):
     """The values of targets, by name or attribute: one each, or an array each."""
 
@@ -60,7 +79,9 @@ class _Outcome(Mapping[Hashable, Any]):
         column = self._space.column(target)
         if column not in self._columns:
             raise _NeedsTarget(column)
-        return self._space.column_values(column, self._codes.T[self._columns.index(column)])
+        codes = self._codes.T[self._columns.index(column)]
+        values = np.asarray(self._space.column_values(column, codes))
+        return values.view(_Values) if values.ndim or values.dtype.kind in "bi" else values.item()
 
     __getattr__ = __getitem__
 
@@ -90,8 +111,8 @@ def _evaluate(test: Test, space: TargetSpace, columns: list[int], cases: Array) 
         holds = np.asarray(test(_Outcome(space, columns, cases)))
         if holds.shape == (len(cases),):
             return holds.astype(bool)
-    except (ValueError, TypeError):
-        pass  # written for single values, with `and` or `if`
+    except (ValueError, TypeError, AttributeError):
+        pass  # written for single values, with `and`, `if` or a method of strings
     return np.array([bool(test(_Outcome(space, columns, case))) for case in cases])
 
 

@@ -168,3 +168,26 @@ def test_estimates_do_not_depend_on_the_batch():
     p = mix([independent(rng, 30, 20), independent(rng, 30, 20)], np.array([0.5, 0.5]))
     for query in (lambda q: q.entropy(), lambda q: q.decode("jaccard"), lambda q: q.mode()):
         assert_allclose(query(p)[[7, 3]], query(p[[7, 3]]))
+
+
+@pytest.mark.parametrize("dtype", [int, bool])
+@pytest.mark.parametrize(
+    ("event", "expected"),
+    [
+        (lambda a, b: a + b == 2, 0.4),
+        (lambda a, b: a - b == 1, 0.3),
+        (lambda a, b: (a == 1) + (b == 1) == 2, 0.4),
+        (lambda a, b: ~a | b, 0.7),
+        (lambda a, b: ~a and b, 0.2),
+        (lambda a, b: a and a + b == 2, 0.4),
+        (lambda a, b: (a, b) in {(0, 0), (1, 1)}, 0.5),
+    ],
+)
+def test_an_event_means_the_same_for_booleans_as_for_0_and_1(dtype, event, expected):
+    outcomes = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]}).astype(dtype)
+    p = mt.TableDistribution(outcomes, [0.1, 0.2, 0.3, 0.4])
+    assert_allclose(p.probability(event), expected)
+
+
+def test_an_event_may_call_methods_of_strings(shirts):
+    assert_allclose(shirts.probability(lambda size: size.startswith("X")), 0.3)
