@@ -52,7 +52,7 @@ class ExactFPlugin(PenaltyParameters, Model):
     _has_distribution = False
 
     def _fit(self, data: TrainingData) -> None:
-        data = completed(data)
+        data = completed(data, self.n_jobs)
         row_sizes = data.Y.sum(axis=1)
         sizes = np.union1d(row_sizes, [0, 1])
         check_limit(

@@ -37,7 +37,7 @@ from mtgraph.models.states import indicators
 from mtgraph.rows import Array, Lazy, Matrix, dense
 
 N_IMPUTATIONS = 10
-MIN_DISTINCT_ROWS = 40  # fewer are kinds of row, which new rows will be of too
+MIN_DISTINCT_ROWS = 40  # with fewer, equal rows are replicates, and new rows will repeat them
 MAX_SCORES = 10**8  # rows times label sets, held at once
 SAMPLE_SCORES, MIN_SAMPLE = 2**24, 10_000  # beyond both, the softmax starts on a sample
 MAX_PASS_WORK = 10**11  # multiplications in one pass over all the rows
@@ -47,13 +47,20 @@ UNSMOOTHED = 1e-8  # scales the unseen share at alpha=0; with none, evidence cou
 SMOOTHING = 0.005  # a forest's weight on the sets' overall frequencies, so that none is impossible
 
 
-def completed(data: TrainingData, alpha: float | str = "auto") -> TrainingData:
+def completed(data: TrainingData, n_jobs: int | None, alpha: float | str = "auto") -> TrainingData:
     """`data` with dense Y, and its missing labels imputed several times by a classifier chain."""
     data = replace(data, Y=dense(data.Y))
     if not np.isnan(data.Y).any():
         return data
-    chain = fit_member(ClassifierChain(alpha=alpha), data)
+    chain = fit_member(ClassifierChain(alpha=alpha, n_jobs=n_jobs), data)
     return impute(data, chain.predict_distribution(data.X), N_IMPUTATIONS, data.seed)
+
+
+def _mean_of_completions(data: TrainingData) -> sparse.csr_array:
+    """The matrix that averages the rows of `completed` that come from each row of `data`."""
+    copies = np.where(np.isnan(data.Y.sum(axis=1)), N_IMPUTATIONS, 1)
+    starts = np.append(0, copies.cumsum())
+    return sparse.csr_array(((1 / copies).repeat(copies), np.arange(starts[-1]), starts))
 
 
 def _independent_units(data: TrainingData, complete: TrainingData) -> Array | None:
@@ -134,7 +141,7 @@ class LabelPowerset(PenaltyParameters, SeenSetsModel):
         return self.alpha != 0 or self.estimator is not None
 
     def _fit(self, data: TrainingData) -> None:
-        complete = completed(data, self.alpha)
+        complete = completed(data, self.n_jobs, self.alpha)
         set_of_row = self._count_sets(data, complete)
         n_sets = len(self.outcomes_)
         sets = replace(complete, Y=set_of_row[:, None] * 1.0, space=TargetSpace.of_states([n_sets]))
@@ -220,13 +227,15 @@ class JointForest(SeenSetsModel):
 
     def _fit(self, data: TrainingData) -> None:
         check_count(self.n_estimators, "n_estimators")
-        complete = completed(data)
+        complete = completed(data, self.n_jobs)
         set_of_row = self._count_sets(data, complete)
-        sets = one_hot(set_of_row, len(self.outcomes_))
-        targets = split_targets(indicators(data.space, complete.Y), data.seed)
+        # A row's completions are averaged: as separate rows, they alone would fill a leaf.
+        means = _mean_of_completions(data)
+        sets = means @ one_hot(set_of_row, len(self.outcomes_))
+        targets = split_targets(means @ indicators(data.space, complete.Y), data.seed)
 
         def grow(part: int, rows: Any, n_trees: int) -> Forest:
-            X, weights = complete.X[rows], complete.weights[rows]
+            X, weights = data.X[rows], data.weights[rows]
             trees = grow_trees(
                 X,
                 targets[rows],
@@ -240,7 +249,7 @@ class JointForest(SeenSetsModel):
             return Forest.of(trees, trees.leaves(X, self.n_jobs), sets[rows], weights)
 
         # Many rows are dealt out among the trees, as in pasting (Breiman, 1999).
-        n_rows, n_trees = len(complete), self.n_estimators
+        n_rows, n_trees = len(data), self.n_estimators
         n_parts = min(math.ceil(n_rows * n_trees / MAX_TREE_ROWS), n_trees)
         owners = np.random.default_rng(data.seed).permutation(n_rows) % n_parts
         forests = [
@@ -249,7 +258,7 @@ class JointForest(SeenSetsModel):
         ]
         values = sparse.vstack([forest.values for forest in forests], format="csr")
         self.leaves_ = Forest(Trees.joined([forest.trees for forest in forests]), values)
-        self.frequencies_ = complete.weights @ sets / complete.weights.sum()
+        self.frequencies_ = data.weights @ sets / data.weights.sum()
         self._fit_independent(data)
 
     def _leaf_size(self, n_rows: int) -> int:

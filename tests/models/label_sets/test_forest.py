@@ -70,3 +70,12 @@ def test_many_rows_are_dealt_out_among_the_trees(monkeypatch):
         for forest in (model, mt.JointForest(50).fit(X[:100], Y[:100]))
     ]
     assert errors[0] < errors[1] < 0.25  # so it learns from more rows than one tree sees
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_imputed_copies_of_a_row_do_not_fill_a_leaf(form):
+    partial = np.where(np.arange(300)[:, None] % 2 == [0, 1], np.nan, Y)
+    model = mt.JointForest(5, min_samples_leaf=8).fit(X, form(partial))
+    leaves = model.leaves_.trees.leaves(model.encoder_.standardize(X))
+    assert np.bincount(leaves.ravel()).min() == 8
+    assert np.allclose(model.leaves_.values.sum(axis=1), 1)
