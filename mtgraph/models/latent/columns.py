@@ -139,7 +139,7 @@ def _positions(frame: pd.DataFrame, columns: Any, option: str) -> tuple[int, ...
 
 
 def _spelled(values: pd.Series) -> Array:
-    """Each level as text, so that 2001, 2001.0 and "2001" are one. A gap is the empty text."""
+    """Each level as text, so that 2001, 2001.0 and "2001" are one. A missing level is ""."""
     codes, distinct = pd.factorize(values)
     texts = [
         str(int(level)) if isinstance(level, float) and level.is_integer() else str(level).strip()
@@ -150,9 +150,9 @@ def _spelled(values: pd.Series) -> Array:
 
 def _levels(values: pd.Series, weights: Array) -> tuple[str, ...]:
     texts, advice = _spelled(values), "Leave it out of {}."
-    if (gaps := np.flatnonzero((texts == "") & (weights > 0))).size:
+    if (missing := np.flatnonzero((texts == "") & (weights > 0))).size:
         raise ValueError(
-            f"The random effect {values.name!r} is missing in row {gaps[0]}: give it a level."
+            f"The random effect {values.name!r} is missing in row {missing[0]}: give it a level."
         )
     levels = sorted(set(texts[weights > 0]))
     if len(levels) == 1:
@@ -173,9 +173,9 @@ def _coordinates(values: pd.Series) -> Array:
         numbers = Number().parse(Column.of(values.name, values)).astype(np.float64)
     except ValueError as error:
         raise ValueError(f"The coordinate {values.name!r} must be a number. {error}") from None
-    if (gaps := np.flatnonzero(~np.isfinite(numbers))).size:
+    if (missing := np.flatnonzero(~np.isfinite(numbers))).size:
         raise ValueError(
-            f"The coordinate {values.name!r} is missing in row {gaps[0]}. A spatial model needs "
+            f"The coordinate {values.name!r} is missing in row {missing[0]}. A spatial model needs "
             "the place of every row."
         )
     return numbers

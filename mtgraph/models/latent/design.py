@@ -68,14 +68,10 @@ def field_shapes(
     ]
     if len(curved):
         scales = _spreads(X[:, curved], weights) * np.sqrt(len(curved))
-        shapes += smooths(
-            X[:, curved], X, weights, curved, scales, FEATURE_RANGES, MAX_FEATURE_CENTRES, seed
-        )
-    if len(spatial):  # coordinates share their unit
+        shapes += smooths(X, weights, curved, scales, FEATURE_RANGES, MAX_FEATURE_CENTRES, seed)
+    if np.ptp(X[:, spatial], axis=0).any():  # coordinates share their unit
         scales = np.full(len(spatial), np.linalg.norm(_spreads(X[:, spatial], weights)))
-        shapes += smooths(
-            X[:, spatial], X, weights, spatial, scales, SPATIAL_RANGES, MAX_SPATIAL_CENTRES, seed
-        )
+        shapes += smooths(X, weights, spatial, scales, SPATIAL_RANGES, MAX_SPATIAL_CENTRES, seed)
     return shapes
 
 

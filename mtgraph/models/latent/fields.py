@@ -22,8 +22,8 @@ from sklearn.cluster import KMeans
 from mtgraph.kernels.functions import matern
 from mtgraph.rows import Array, Matrix
 
-LEAST_ROWS = 3  # distinct ones behind a centre, so that none gives a row away
-SKEPTICISM = 1.0  # weights that count as determined, and 0, so that a field needs evidence
+LEAST_ROWS = 3  # distinct rows in a cluster, so that no saved centre is a training row
+PSEUDO_WEIGHTS = 1.0  # of value 0, added to the estimate of Ω, so that a field needs evidence
 START_VARIANCE = 0.1
 LEAST_VARIANCE = 1e-5
 NEGLIGIBLE = 1e-3  # a basis function with less variance than this over all the rows is dropped
@@ -146,7 +146,7 @@ class Field:
 
     def with_likelier_prior(self) -> Self:
         """MacKay's update (1992): the weights' squares, over the number that the data determine."""
-        determined = (1 - self.variances).sum(axis=0) + SKEPTICISM
+        determined = (1 - self.variances).sum(axis=0) + PSEUDO_WEIGHTS
         scaled = np.linalg.solve(self.axes.T, self.mean.T) / np.sqrt(determined)[:, None]
         values, vectors = np.linalg.eigh(scaled @ scaled.T)
         root = np.sqrt(np.clip(values, 0.5, 2))[:, None] * vectors.T @ self.axes
@@ -170,7 +170,6 @@ def confounded(covariances: Array, terms: Array) -> Array:
 
 
 def smooths(
-    points: Array,
     X: Array,
     weights: Array,
     columns: Array,
@@ -180,7 +179,7 @@ def smooths(
     seed: int,
 ) -> Iterator[SmoothBasis]:
     """A Gaussian process for each of `ranges`, in units of `scales`, if there are rows enough."""
-    centres = cluster_centres(points / scales, max_centres, seed) * scales
+    centres = cluster_centres(X[:, columns] / scales, max_centres, seed) * scales
     if len(centres) > 2:
         for length in ranges:
             yield SmoothBasis.of(X, weights, columns, length * scales, centres)

@@ -83,13 +83,13 @@ class Likelihood:
         weights = self.weights[rows, None] * self.is_observed[rows]
         dispersions, thresholds = self.responses.dispersions, self.responses.thresholds
         for cells in self.responses.cells(np.stack([centre - spread, centre + spread])):
-            own = weights[:, cells.targets]
+            of_family = weights[:, cells.targets]
             if cells.family.has_auxiliary:
-                self._update_both_shapes(rows, cells, own)
+                self._update_both_shapes(rows, cells, of_family)
             elif cells.family.has_dispersion:
-                dispersions[cells.targets] = self._dispersions(rows, cells, own)
+                dispersions[cells.targets] = self._dispersions(rows, cells, of_family)
             if (width := cells.family.width) > 1:
-                thresholds[cells.targets, :width] += self._threshold_steps(rows, cells, own)
+                thresholds[cells.targets, :width] += self._threshold_steps(rows, cells, of_family)
 
     def _begin(self, family: Family, targets: Array) -> None:
         """Start each target at its average."""
@@ -112,10 +112,8 @@ class Likelihood:
             if family.link_function.has_units:
                 self.units[targets] = np.sqrt(scale)
         elif family.has_dispersion:
-            presence = ((weights * (Y[..., 0] > 0)).sum(axis=0) + extra[:, 0]) / (totals + extra)[
-                :, 0
-            ]
-            start = bound.start_dispersion(average[:, 0], presence)
+            presence = ((weights[..., None] * (Y > 0)).sum(axis=0) + extra) / (totals + extra)
+            start = bound.start_dispersion(average[:, 0], presence[:, 0])
             self.responses.dispersions[targets] = np.clip(
                 start, *cast(Numeric, family).dispersion_bounds
             )
@@ -157,18 +155,20 @@ class Likelihood:
         targets, responses = cells.targets, self.responses
         declared, y = cast(Numeric, responses.families[targets[0]]), self.Y[rows][:, targets]
 
-        def log_likelihood(dispersions: Array, auxiliaries: Array, some: Array) -> Array:
+        def log_likelihood(dispersions: Array, auxiliaries: Array, subset: Array) -> Array:
             families = map(declared.with_auxiliary, auxiliaries)
-            given = y[:, some], cells.scores[:, :, some]
+            given = y[:, subset], cells.scores[:, :, subset]
             found = (f.log_density(*given, d) for f, d in zip(families, dispersions, strict=True))
-            return np.stack([(weights[:, some] * cell).mean(axis=0).sum(axis=0) for cell in found])
+            return np.stack(
+                [(weights[:, subset] * cell).mean(axis=0).sum(axis=0) for cell in found]
+            )
 
         start = cells.dispersion, responses.auxiliaries[targets], self.is_varied[targets]
         found = likeliest_shapes(declared, log_likelihood, *start, max_steps=1, tolerance=0.05)
         responses.dispersions[targets], responses.auxiliaries[targets] = found
 
     def _threshold_steps(self, rows: slice, cells: Cells, weights: Array) -> Array:
-        """(T, width). Each keeps its mean, which is the intercept's job, and its order."""
+        """(T, width). They keep the thresholds in order, and leave the mean to the intercept."""
         width = cells.family.width
         slope, hessian = np.zeros((len(cells.targets), width)), np.eye(width)
         for scores in cells.scores:

@@ -264,12 +264,12 @@ class LatentFactors(InferenceParameters, Model, _PositionalOrder):
         return np.searchsorted(self.encoder_.columns.numeric, np.array(columns, np.intp))
 
     def _terms(self, X: Array, weights: Array, reserved: Array) -> FixedTerms:
-        """Of all the features but the `reserved` ones and their curves."""
+        """Of the features that vary, but for the `reserved` ones and their curves."""
         encoder = self.encoder_
         sources = np.arange(X.shape[1])
         if bent := [curve.column for curve in encoder.curves for _ in curve.names("")]:
             sources[-len(bent) :] = bent
-        columns = np.flatnonzero(~np.isin(sources, reserved))
+        columns = np.flatnonzero(~np.isin(sources, reserved) & (np.ptp(X, axis=0) > 0))
         values = X[:, columns]
         is_curved = ((values > values.min(axis=0)) & (values < values.max(axis=0))).any(axis=0)
         is_curved &= self.features is None and is_curved.sum() <= MAX_CURVED

@@ -51,8 +51,8 @@ class SharedPrior:
     def scatter(self, means: Array, covariances: Array) -> Array:
         """(p, p): the expected sum of squares about the prior's mean, Γ's own included."""
         residuals = means - self.mean
-        own = self.effects.T @ (self.penalties[:, None] * self.effects)
-        return residuals.T @ residuals + covariances.sum(axis=0) + own
+        of_effects = self.effects.T @ (self.penalties[:, None] * self.effects)
+        return residuals.T @ residuals + covariances.sum(axis=0) + of_effects
 
     def updated(self, means: Array, covariances: Array) -> Self:
         """The likeliest prior for posteriors of these `means` (m, p) and `covariances`."""

@@ -60,13 +60,13 @@ class Contrasts(NamedTuple):
     Attributes
     ----------
     vectors : (c, d + k)
-    doubt : (c, k, k)
+    factor_covariance : (c, k, k)
         The covariance of the factors' part of each.
     """
 
     names: tuple[str, ...]
     vectors: Array
-    doubt: Array
+    factor_covariance: Array
 
     @classmethod
     def of(
@@ -79,16 +79,16 @@ class Contrasts(NamedTuple):
         gram = fit.terms.T @ (fit.weights[:, None] * instruments)
         parts = instruments @ np.linalg.solve(gram + np.eye(fit.d), by_term.T)
         by_factor = np.zeros((len(names), k))
-        doubt = (fit.weights @ parts**2)[:, None, None] * np.eye(k)
+        factor_covariance = (fit.weights @ parts**2)[:, None, None] * np.eye(k)
         for field, basis in zip(posterior.fields, fit.bases, strict=False):
             if is_over_features(field, spatial):
                 local = combination @ field.shape.basis(points)
                 by_factor += local @ field.mean
-                doubt += field.covariance(local**2)
+                factor_covariance += field.covariance(local**2)
             else:
                 shared = basis.T @ (fit.weights[:, None] * parts)
-                doubt += (shared**2).sum(axis=0)[:, None, None] * field.prior
-        return cls(names, np.hstack([by_term, by_factor]), doubt)
+                factor_covariance += (shared**2).sum(axis=0)[:, None, None] * field.prior
+        return cls(names, np.hstack([by_term, by_factor]), factor_covariance)
 
     def variances(self, covariances: Array) -> Array:
         """(..., c), for `covariances` (..., d + k, d + k) of θ."""
@@ -96,24 +96,22 @@ class Contrasts(NamedTuple):
 
     def factor_variances(self, loadings: Array) -> Array:
         """(m, c), for `loadings` (m, k)."""
-        return np.vecdot(loadings @ self.doubt, loadings).T
+        return np.vecdot(loadings @ self.factor_covariance, loadings).T
 
 
 def target_slopes(
     contrasts: Contrasts, posterior: LatentPosterior, fit: Fit, space: TargetSpace
 ) -> SlopeTable:
     """Each target's terms."""
-    estimate, own, prior = _moments(contrasts, posterior, fit)
-    variance = own + contrasts.factor_variances(posterior.loadings)
-    traits, weights = (
-        fit.prior.traits,
-        _informativeness(own, prior) / prior * fit.likelihood.units[:, None] ** 2,
-    )
+    estimate, remaining, prior = _moments(contrasts, posterior, fit)
+    variance = remaining + contrasts.factor_variances(posterior.loadings)
+    traits = fit.prior.traits
+    weights = _informativeness(remaining, prior) / prior * fit.likelihood.units[:, None] ** 2
     for term, unit_prior in enumerate(contrasts.variances(fit.prior.covariance)):
         precision = traits.T @ (weights[:, term, None] * traits)
         precision += np.diag(fit.prior.penalties) / unit_prior
         of_mean = np.vecdot(traits @ np.linalg.inv(precision), traits) * fit.likelihood.units**2
-        variance[:, term] += (own / prior)[:, term] ** 2 * of_mean
+        variance[:, term] += (remaining / prior)[:, term] ** 2 * of_mean
     return SlopeTable(space.names, contrasts.names, estimate, special.ndtri(UPPER) * variance**0.5)
 
 
@@ -123,16 +121,16 @@ def trait_slopes(
     """Each trait's effect on each term."""
     estimates, margins = np.zeros((2, len(traits.names), len(contrasts.names)))
     if traits.names:
-        estimate, own, prior = _moments(contrasts, posterior, fit)
-        share = _informativeness(own, prior)
+        estimate, remaining, prior = _moments(contrasts, posterior, fit)
+        share = _informativeness(remaining, prior)
         moved = (fit.targets.mean - fit.prior.mean) @ contrasts.vectors.T
         alone = estimate + fit.likelihood.units[:, None] * moved * (1 / share - 1)
-        for term, doubt in enumerate(contrasts.doubt):
+        for term, factor_covariance in enumerate(contrasts.factor_covariance):
             gains, variance = _meta_regression(
-                traits.design, alone[:, term], (own / share)[:, term]
+                traits.design, alone[:, term], (remaining / share)[:, term]
             )
             loadings = gains @ posterior.loadings
-            variance += np.vecdot(loadings @ doubt, loadings)
+            variance += np.vecdot(loadings @ factor_covariance, loadings)
             estimates[:, term] = (gains @ alone[:, term])[1:] / traits.scales
             margins[:, term] = np.sqrt(variance[1:]) / traits.scales
         n_spare = len(traits.design) - traits.design.shape[1]

@@ -122,9 +122,9 @@ def _spread(field: Field, X: Array, weights: Array) -> Array:
     basis, shares = field.shape.basis(X), weights / weights.sum()
     values = basis @ field.mean
     values -= shares @ values
-    unknown = field.covariance((shares @ basis**2)[None])[0]
-    unknown += shares @ field.shape.novelty(basis) * field.prior
-    return values.T @ (shares[:, None] * values) + unknown
+    uncertainty = field.covariance((shares @ basis**2)[None])[0]
+    uncertainty += shares @ field.shape.novelty(basis) * field.prior
+    return values.T @ (shares[:, None] * values) + uncertainty
 
 
 def _through_loadings(posterior: LatentPosterior, covariance: Array) -> Array:

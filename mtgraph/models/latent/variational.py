@@ -34,8 +34,8 @@ TOLERANCE = 0.003  # on a round's change in the predictors, in standard errors o
 UNSETTLED = 0.05  # a last change above this is more than a slow drift
 MEMORY = 0.3  # the share of a cell's curvature that is kept from the round before
 MAX_STEP = 1.0  # the root mean square change in one row's or one target's predictors
-LEAST_EVIDENCE = 1.0  # in nats. A factor with less is dropped,
-LEAST_DOUBT = 0.01  # unless few rows leave its loadings this much variance
+# A factor is dropped when its log Bayes factor and its loadings' variance are both below these.
+LEAST_EVIDENCE, LEAST_UNCERTAINTY = 1.0, 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +141,7 @@ class Fit:
 
     @property
     def _rate(self) -> float:
-        """A fit that takes this long is usually swinging, which half steps stop."""
+        """The step size. A fit that takes many rounds usually oscillates, which half steps stop."""
         return 1.0 if self.n_rounds < MAX_ROUNDS / 2 else 0.5
 
     def _inputs(self, rows: slice = slice(None)) -> Array:
@@ -213,26 +213,32 @@ class Fit:
         loadings, covariance = self.targets.mean[:, d:], self.targets.covariance
         moments = Gaussians(loadings, covariance[:, d:, d:]).second_moments()
         precision = _symmetric(self.curvature @ _upper(moments), k)
-        doubt = (self.curvature @ covariance[:, d:].reshape(m, k * p)).reshape(n, k, p)
-        gradient = self.slope @ loadings - _times(doubt, self._inputs())
-        own = np.linalg.inv(precision + np.eye(k))
-        # If the prior mean of a row's factors is f, their posterior mean is `free + own @ f`.
+        from_targets = (self.curvature @ covariance[:, d:].reshape(m, k * p)).reshape(n, k, p)
+        gradient = self.slope @ loadings - _times(from_targets, self._inputs())
+        conditional = np.linalg.inv(precision + np.eye(k))
+        # Under a prior mean f, a row's factors have the posterior mean `free + conditional @ f`.
         centre = self._field_means()
-        step = self._rate * _times(own, gradient - self.rows.mean + centre)
-        free = self.rows.mean + _limited(step, loadings.T @ loadings / m) - _times(own, centre)
-        information = np.eye(k) - own
+        step = self._rate * _times(conditional, gradient - self.rows.mean + centre)
+        free = (
+            self.rows.mean + _limited(step, loadings.T @ loadings / m) - _times(conditional, centre)
+        )
+        information = np.eye(k) - conditional
         shift, self.confounding = self._update_fields(free, information)
         centre = self._field_means()
         residuals = free - _times(information, centre + self.terms @ shift)
-        unsure = np.zeros((n, k, k))
+        of_fields = np.zeros((n, k, k))
         for field, squares in zip(self.fields, self.squares, strict=True):
-            unsure += field.covariance(squares)
-        self.rows = Gaussians(centre + residuals, own + own @ unsure @ own)
+            of_fields += field.covariance(squares)
+        self.rows = Gaussians(
+            centre + residuals, conditional + conditional @ of_fields @ conditional
+        )
         shear = np.eye(p)
         shear[d:, :d] = shift.T
         self.targets = self.targets.transformed(shear)
-        unsure += confounded(self.confounding, self.terms)  # as in REML
-        moments = Gaussians(residuals, own + information @ unsure @ information).second_moments()
+        of_fields += confounded(self.confounding, self.terms)  # as in REML
+        moments = Gaussians(
+            residuals, conditional + information @ of_fields @ information
+        ).second_moments()
         return np.tensordot(self.weights, moments, 1) / self.weights.sum()
 
     def _field_means(self) -> Array:
@@ -292,8 +298,8 @@ class Fit:
 
     def _with_new_prior(self, field: Field) -> Field:
         """A smooth field that fits only noise is switched off, as it would blur the slopes."""
-        is_judged = isinstance(field.shape, SmoothBasis) and self.n_rounds >= 3 * WARM_ROUNDS
-        if is_judged and field.evidence() < np.log(self.weights.sum()):
+        is_tested = isinstance(field.shape, SmoothBasis) and self.n_rounds >= 3 * WARM_ROUNDS
+        if is_tested and field.evidence() < np.log(self.weights.sum()):
             return replace(field, prior=0 * field.prior, mean=0 * field.mean)
         return field.with_likelier_prior()
 
@@ -305,7 +311,7 @@ class Fit:
         axes = axes * np.where((loadings @ axes).sum(axis=0) < 0, -1, 1)
         if prune:
             unsure = self.targets.covariance[:, d:, d:].mean(axis=0)
-            is_open = _along(unsure, root @ axes) > LEAST_DOUBT
+            is_open = _along(unsure, root @ axes) > LEAST_UNCERTAINTY
             axes = axes[:, is_open | (self.evidence(root @ axes) > LEAST_EVIDENCE)]
         of_rows, of_targets = np.linalg.solve(root.T, axes), block_diag(np.eye(d), root @ axes)
         self.rows = self.rows.transformed(of_rows)

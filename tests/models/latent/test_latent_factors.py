@@ -207,3 +207,11 @@ def test_a_fit_that_does_not_settle_says_so():
     X, scores, _, _ = community(60)
     with pytest.warns(ConvergenceWarning, match="negbin"):
         mt.LatentFactors(family="poisson").fit(X, 1000 * observed(scores, "poisson"))
+
+
+def test_a_feature_or_a_place_that_never_varied_changes_nothing():
+    X, scores, *_ = community(80)
+    Y = observed(scores, "binary").iloc[:, :6]
+    expected = mt.LatentFactors(1).fit(X, Y).predict_proba(X)
+    model = mt.LatentFactors(1, spatial="east").fit(X.assign(rain=0.0, east=3.0), Y)
+    assert_allclose(model.predict_proba(X.assign(rain=900.0, east=3.0)), expected, atol=1e-6)
