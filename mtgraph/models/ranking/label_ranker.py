@@ -165,11 +165,8 @@ def _couple(log_odds: Array) -> Array:
         shortfall = votes[active] + 0.5 - probabilities.sum(axis=2)  # 0.5 is against itself
         if not (unsettled := np.abs(shortfall).max(axis=1) > 1e-11).any():
             break
-        active, probabilities, shortfall = (
-            active[unsettled],
-            probabilities[unsettled],
-            shortfall[unsettled],
-        )
+        active = active[unsettled]
+        probabilities, shortfall = probabilities[unsettled], shortfall[unsettled]
         curvature = probabilities * (1 - probabilities)
         hessian = np.eye(m) * (curvature.sum(axis=2)[..., None] + 1e-13) - curvature + 1 / m
         scores[active] += np.linalg.solve(hessian, shortfall[..., None])[..., 0]

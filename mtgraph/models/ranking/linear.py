@@ -75,9 +75,10 @@ def fit_logistic(
     return LinearScores(fitted.coef, fitted.intercept, float(penalty.alpha))
 
 
-def fit_surrogate(problem: RankingProblem, alpha: Any, l1_ratio: float) -> LinearScores:
+def fit_surrogate(problem: RankingProblem, alpha: Any, l1_ratio: Any) -> LinearScores:
     """The scores of least penalised surrogate loss."""
     data, weights = problem.data, problem.weights
+    l1_ratio = 0.0 if is_auto(l1_ratio) else l1_ratio
     glm.Penalty(check_penalty(alpha) or 0.0, l1_ratio=l1_ratio)  # checks both
     basis = Basis(data.X, float, rotate=l1_ratio == 0, weights=weights if weights.any() else None)
     n_labels = data.space.n_targets
@@ -145,9 +146,8 @@ def _search(
     def held_out_error(alpha: float) -> float:
         shrinkage = _shrinkage(W, alpha, l1_ratio)
         for fold, training in enumerate(trained):
-            fits[fold] = minimise(training, shrinkage, fits[fold], TRIAL_TOLERANCE, MAX_TRIAL_ITER)[
-                0
-            ]
+            start = fits[fold]
+            fits[fold], _ = minimise(training, shrinkage, start, TRIAL_TOLERANCE, MAX_TRIAL_ITER)
         mean_fits[alpha] = np.mean(fits, axis=0)
         return problem.held_out_error(objective.columns.forward(fit[:, 0]) for fit in fits)
 

@@ -111,9 +111,9 @@ class UndirectedModel(GraphParameters, InferenceParameters, Model):
 
 def independent_problem(data: TrainingData) -> glm.Problem:
     """The GLMs of a model without edges. Their score columns are the layout's."""
-    options: dict[str, Any] = {"weights": data.weights, "offset": data.offset}
+    families, names = column_families(data.space), data.space.names
     return glm.Problem(
-        data.X, data.Y, column_families(data.space), names=data.space.names, **options
+        data.X, data.Y, families, weights=data.weights, offset=data.offset, names=names
     )
 
 

@@ -102,7 +102,7 @@ class CRF(UndirectedModel, Explained):
         alphas = np.full(3, np.median(penalty.alpha) or np.max(penalty.alpha))
         ratios = penalty.alpha / alphas[0] if np.ptp(penalty.alpha) else 1.0
         if layout.n_pairs or self.margin is not None:
-            alphas = self._fit_jointly(data, all_rows, objective, alphas, ratios)
+            alphas = self._fit_jointly(data, all_rows, objective, alphas, ratios, penalty.l1_ratio)
         else:
             problems = all_rows.map(independent_problem) if all_rows else None
             fitted = glm.fit(problem, penalty, n_jobs=self.n_jobs, all_rows=problems)
@@ -117,21 +117,22 @@ class CRF(UndirectedModel, Explained):
         objective: Objective,
         alphas: Array,
         ratios: Any,
+        l1_ratio: float,
     ) -> Array:
         """Start from independent GLMs at `alphas`, and return the penalties that were used.
 
         Each target's penalty on the features is its entry in `ratios` times the first of them.
         """
-        least = LEAST_ALPHA * feature_spread(data) ** (1 - self.l1_ratio / 2)
+        least = LEAST_ALPHA * feature_spread(data) ** (1 - l1_ratio / 2)
         alpha = max(alphas[0] or 1.0, least)
-        positive = glm.Penalty(alpha * ratios, l1_ratio=self.l1_ratio)
+        positive = glm.Penalty(alpha * ratios, l1_ratio=l1_ratio)
         start = glm.fit(independent_problem(data), positive, n_jobs=self.n_jobs)
         trainer = Trainer(
             data,
             objective,
             start,
             edge_features=self.edge_features,
-            l1_ratio=self.l1_ratio,
+            l1_ratio=l1_ratio,
             ratios=ratios,
             n_jobs=self.n_jobs,
             all_rows=all_rows,

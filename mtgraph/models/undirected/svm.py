@@ -14,7 +14,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from mtgraph import glm, losses
-from mtgraph._util.parameters import is_auto
+from mtgraph._util.parameters import check_penalty, is_auto
 from mtgraph._util.progress import progress
 from mtgraph._util.search import follow_path
 from mtgraph.data.features import shifted, sparing_center
@@ -107,7 +107,7 @@ class StructuredSVM(UndirectedModel):
         X = data.X if varies.all() else data.X[:, np.flatnonzero(varies)]
         data = replace(data, X=shifted(X, center := sparing_center(X, data.weights)))
         layout = self._learn_layout(data)
-        if self.alpha == 0 or not 0 < self.tol < 1:
+        if check_penalty(self.alpha) == 0 or not 0 < self.tol < 1:
             raise ValueError("A StructuredSVM needs alpha above 0, and tol between 0 and 1.")
         if self.submodular:
             data.space.require(data.space.n_states == 2, "submodular=True", "binary")

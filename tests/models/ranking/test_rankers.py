@@ -149,3 +149,9 @@ def test_boosting_stops_early_on_noise_and_goes_on_while_it_gains():
     one_threshold = (X[:, :1] * [1, -1, 1] > 0) ^ (rng.random((300, 3)) < 0.15)
     assert model.fit(X, one_threshold).n_stumps_ < 50
     assert model.fit(X, X @ rng.normal(size=(6, 8)) > 0).n_stumps_ > 120
+
+
+def test_an_automatic_l1_ratio_is_ridge():
+    X, Y = mt.datasets.election_survey()
+    auto, ridge = (mt.PairwiseRanker(alpha=1, l1_ratio=r).fit(X, Y) for r in ("auto", 0))
+    assert np.array_equal(auto.coef_, ridge.coef_)

@@ -205,3 +205,9 @@ def test_a_node_glm_that_cannot_be_refitted_is_the_models_conditional():
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         mt.CRF(**options).fit(*small())
+
+
+def test_an_automatic_l1_ratio_is_ridge():
+    X, Y = mt.datasets.election_survey()
+    auto, ridge = (mt.CRF(alpha=1, l1_ratio=r).fit(X, Y) for r in ("auto", 0))
+    assert np.array_equal(auto.coef_, ridge.coef_)
