@@ -11,7 +11,7 @@ from benchmarks import report
 MODULES = [
     *("inference", "hard_marginals", "hard_modes", "estimates", "decoding", "rules", "guarantees"),
     *("fitting", "directed", "graphs", "hierarchies", "regression", "ranking", "dyadic", "auto"),
-    *("boosters", "cold_start", "many_targets", "many_rows"),
+    *("boosters", "auto_regressor", "cold_start", "many_targets", "many_rows"),
     *("calibration", "latent", "text", "many_labels", "reading", "scaling", "sweep", "scale_out"),
 ]
 

@@ -4,15 +4,11 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
-from scipy.stats import gmean
-from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, RidgeCV
-from sklearn.pipeline import make_pipeline
 
 import mtgraph as mt
 from benchmarks import data
-from benchmarks.harness import Figure, duration, speedup, timed
+from benchmarks.harness import Figure, speedup, timed
 
 SETS = ("andro", "atp1d", "edm", "enb", "oes97", "scpf", "sf1", "sarcos")
 SHAPES = {  # rows, features, targets, and the share of sparse features' cells that are filled
@@ -34,19 +30,19 @@ def figures():
     yield from intervals()
     yield from school()
     yield from shrinkage()
-    yield from automatic()
 
 
 def relative_rmse(model, split):
     """The mean over targets of the test RMSE, relative to that of the training mean."""
-    errors = model.fit(split.X, split.Y).predict(split.X_test) - split.Y_test
+    errors = model.predict(split.X_test) - split.Y_test
     baseline = split.Y.mean(axis=0) - split.Y_test
     return np.sqrt((errors**2).mean(axis=0) / (baseline**2).mean(axis=0)).mean()
 
 
 def ridge():
     for name, bound in [("atp1d", 0.41), ("oes97", 0.42)]:
-        error = relative_rmse(mt.JointRidge(), data.load(name))
+        split = data.load(name)
+        error = relative_rmse(mt.JointRidge().fit(split.X, split.Y), split)
         yield Figure(f"JointRidge, {name}: relative RMSE", error, at_most=bound)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(7000, 500))
@@ -138,17 +134,3 @@ def shrinkage():
         for model in (mt.CurdsAndWhey(), LinearRegression())
     )
     yield Figure("CurdsAndWhey over least squares' error", ours / theirs, at_most=1)
-
-
-def automatic():
-    ratios = []
-    for name in SETS:
-        split = data.load(name)
-        peer = make_pipeline(SimpleImputer(), ExtraTreesRegressor(300, random_state=0))
-        seconds, ours = timed(
-            lambda split=split: relative_rmse(mt.AutoRegressor(), split), repeats=1
-        )
-        ratios.append(ours / (theirs := relative_rmse(peer, split)))
-        detail = f"extra trees {theirs:.3f}; fitted in {duration(seconds)}"
-        yield Figure(f"AutoRegressor, {name}: relative RMSE", ours, detail=detail)
-    yield Figure("AutoRegressor over extra trees, geometric mean", gmean(ratios), at_most=0.93)

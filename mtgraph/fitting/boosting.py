@@ -38,11 +38,18 @@ class BoostedTrees:
     values: Matrix
     intercept: Array
 
-    def __call__(self, X: Matrix) -> Array:
-        def total(rows: slice) -> Array:
-            return dense(self.trees.membership(self.trees.leaves(X[rows])) @ self.values)
+    def __post_init__(self) -> None:
+        if self.values.shape != (self.trees.n_leaves, len(self.intercept)):
+            raise ValueError("Boosted trees need a value for each leaf and target.")
 
-        return map_blocks(total, X.shape[0], self.trees.n_trees // 4) + self.intercept
+    def __call__(self, X: Matrix) -> Array:
+        values, n_trees = self.values, self.trees.n_trees
+
+        def total(rows: slice) -> Array:
+            leaves = np.ascontiguousarray(self.trees.leaves(X[rows]).T)
+            return _sum_leaves(leaves, values.indptr, values.indices, values.data, values.shape[1])
+
+        return map_blocks(total, X.shape[0], n_trees // 2) / n_trees + self.intercept
 
 
 class Pools(NamedTuple):
@@ -186,6 +193,17 @@ class _Stage(NamedTuple):
         n_trees, n_leaves, _ = self.steps.shape
         cells = trees * n_leaves + leaves, self.targets[trees, places]
         return sparse.csr_array((self.steps[found], cells), (n_trees * n_leaves, n_targets))
+
+
+@kernel
+def _sum_leaves(leaves: Array, starts: Array, targets: Array, values: Array, m: int) -> Array:
+    """(n, m): the sums of a CSR array's rows at `leaves` (T, n). A sparse product is slower."""
+    sums = np.zeros((leaves.shape[1], m))
+    for tree in range(len(leaves)):
+        for row, leaf in enumerate(leaves[tree]):
+            for entry in range(starts[leaf], starts[leaf + 1]):
+                sums[row, targets[entry]] += values[entry]
+    return sums
 
 
 @kernel

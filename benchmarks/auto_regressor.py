@@ -1,0 +1,75 @@
+"""AutoRegressor beside extra trees, LightGBM and CatBoost, all untuned, for accuracy and time.
+
+LightGBM fits a model for each target. So does CatBoost, except on the two sets with hundreds of
+features, where that takes minutes: there it fits all the standardised targets at once.
+"""
+
+from catboost import CatBoostRegressor
+from lightgbm import LGBMRegressor
+from scipy.stats import gmean
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import mtgraph as mt
+from benchmarks import data, fit_job
+from benchmarks.harness import Figure, duration, speedup, timed
+from benchmarks.regression import relative_rmse
+from benchmarks.release import RELEASE, run_in_release
+
+SETS = ("andro", "atp1d", "edm", "enb", "oes97", "scpf", "sf1", "sarcos")
+MOST_ERROR = {"enb": 0.056}
+MANY_FEATURES = 100
+
+
+def figures():
+    first = data.load(SETS[0])
+    mt.AutoRegressor().fit(first.X, first.Y)  # compiles the kernels
+    errors, times = [], []
+    for name in SETS:
+        split = data.load(name)
+        found = {"ours": results(mt.AutoRegressor(), split)}
+        found |= {peer: results(model, split) for peer, model in peers(split).items()}
+        errors.append({key: error for key, (error, _) in found.items()})
+        times.append({key: seconds for key, (_, seconds) in found.items()})
+        error, seconds = found.pop("ours")
+        beside = "; ".join(f"{peer} {e:.3f} in {duration(s)}" for peer, (e, s) in found.items())
+        job, detail = f"AutoRegressor, {name}: relative RMSE", f"in {duration(seconds)}; {beside}"
+        yield Figure(job, error, at_most=MOST_ERROR.get(name), detail=detail)
+    for peer in found:
+        ratio = gmean([of_set["ours"] / of_set[peer] for of_set in errors])
+        bound = 0.93 if peer == "extra trees" else 1
+        yield Figure(f"AutoRegressor over {peer}, geometric mean", ratio, at_most=bound)
+        yield mean_speedup(times, peer, [of_set[peer] for of_set in times])
+    if RELEASE:
+        paths = [data.path(f"{name}.npz") for name in SETS]
+        printed = run_in_release(fit_job.__file__, "AutoRegressor", *paths)
+        yield mean_speedup(times, "the release", list(map(float, printed.split())), at_least=2)
+
+
+def peers(split):
+    quiet = {"thread_count": 1, "verbose": 0, "allow_writing_files": False}
+    if split.X.shape[1] < MANY_FEATURES:
+        catboost = MultiOutputRegressor(CatBoostRegressor(**quiet))
+    else:
+        joint = CatBoostRegressor(loss_function="MultiRMSE", **quiet)
+        catboost = TransformedTargetRegressor(joint, transformer=StandardScaler())
+    return {
+        "extra trees": make_pipeline(SimpleImputer(), ExtraTreesRegressor(300, random_state=0)),
+        "LightGBM": MultiOutputRegressor(LGBMRegressor(n_jobs=1, verbose=-1)),
+        "CatBoost": catboost,
+    }
+
+
+def results(model, split):
+    """The relative RMSE on the test rows, and the seconds that the fit takes."""
+    seconds, fitted = timed(lambda: model.fit(split.X, split.Y), repeats=1)
+    return relative_rmse(fitted, split), seconds
+
+
+def mean_speedup(times, peer, theirs, at_least=None):
+    ours, job = [of_set["ours"] for of_set in times], f"AutoRegressor's fit beside {peer}"
+    return speedup(f"{job}, geometric mean", gmean(ours), peer, gmean(theirs), at_least)
