@@ -54,11 +54,13 @@ def landmark_plan(task: Task, column_weights: Array | None) -> dict[str, Any]:
         whitened = Whitened.of(X, weights)
         near = replace(whitened, unit_rows=True)
         plan = {"Gaussian kernel": partial(fit_kernel, task, whitened, with_sets=True)}
+    votes = {"neighbours": partial(fit_neighbours, task, near)}
     if not sparse.issparse(X) or X.shape[1] <= MAX_TABLE_COLUMNS:
-        plan["Laplacian kernel"] = partial(fit_kernel, task, Ranked.of(X, weights), with_sets=True)
-    if np.ptp(task.folds[: task.n_validation]):  # a vote needs landmarks in another fold
-        plan["neighbours"] = partial(fit_neighbours, task, near)
-    return plan
+        ranked = Ranked.of(X, weights)
+        plan["Laplacian kernel"] = partial(fit_kernel, task, ranked, with_sets=True)
+        votes["neighbours by rank"] = partial(fit_neighbours, task, ranked)
+    has_second_fold = np.ptp(task.folds[: task.n_validation]) > 0
+    return {**plan, **votes} if has_second_fold else plan
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,12 +93,13 @@ def entrants(
     if space.hierarchy or space.n_targets == 1:
         return
     shared = {"weighting": "repeats", "n_jobs": n_jobs, "random_state": task.data.seed}
-    is_small = n_rows * n_labels <= MAX_LATENT_CELLS and n_labels <= MAX_LATENT_LABELS
+    is_small = n_rows == len(logits) and logits.size <= MAX_LATENT_CELLS
+    is_small &= n_labels <= MAX_LATENT_LABELS
     # Few labels keep their exact answers. Factors cannot say that some label is always on.
     if is_small and space.is_binary and not is_enumerable(space) and may_be_empty:
         if n_features <= MAX_OWN_FEATURES:
             yield Rival(LatentFactors(verbose=False, **shared))
-        elif len(logits) == n_rows:
+        else:
             loadings = np.ascontiguousarray(main_components(task, logits)[:, :N_COMPONENTS])
             yield Rival(LatentFactors(features="linear", verbose=False, **shared), loadings)
     is_cheap = n_rows * n_labels * (n_features + n_labels) <= MAX_CHAIN_WORK
