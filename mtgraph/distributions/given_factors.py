@@ -256,8 +256,9 @@ def _log_shares(favoured: Array, leads: Array) -> Array:
 
 def bent(predictors: Array, knees: Array) -> Array:
     """The `predictors` (..., m), growing only as a logarithm above their `knees` (m,)."""
-    excess = np.maximum(predictors - knees, 0)
-    return predictors - excess + np.log1p(excess)
+    below = np.minimum(predictors, knees)
+    excess = predictors - below
+    return np.add(below, np.log1p(excess, out=excess), out=below)
 
 
 def _log_sum(scores: Array) -> Array:

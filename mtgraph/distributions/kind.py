@@ -234,7 +234,10 @@ class Kind(ABC):
         return Allowed(self.space, hierarchy_rules(self.space)).with_scores(self.log_weights)
 
     def as_factors(self) -> "Kind | None":
-        """The same weights as a `FactorProduct`, if there is one. Rules are compiled with it."""
+        """The same weights as a `FactorProduct`, if there is one. Rules are compiled with it.
+
+        It may have latent targets after this kind's own, which are to be summed out.
+        """
         return None
 
     # Costs. They choose methods and the sizes of blocks, and never say what is exact.

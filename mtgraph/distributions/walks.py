@@ -205,7 +205,10 @@ class Walker:
 
     def conditional(self, target: int, inputs: Array) -> Conditional:
         seen = self.network.seen_by(target)
-        given = inputs[seen] if len(seen) else np.empty((0, 1, 1))
+        if not len(seen):
+            return self.factors.conditional(target, self.base, np.empty((0, 1, 1)))
+        is_run = seen[-1] - seen[0] < len(seen)  # as in a chain, and a slice makes no copy
+        given = inputs[seen[0] : seen[-1] + 1] if is_run else inputs[seen]
         return self.factors.conditional(target, self.base, given)
 
     def write_inputs(self, target: int, values: Array, inputs: Array) -> None:

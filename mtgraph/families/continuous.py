@@ -40,6 +40,9 @@ class Gaussian(Numeric):
 
         return stats.norm(mean, np.sqrt(dispersion))
 
+    def log_density(self, y: Array, scores: Array, dispersion: Any = 1.0) -> Array:
+        return -((y - self.mean(scores)) ** 2 / dispersion + np.log(2 * np.pi * dispersion)) / 2
+
     def quantile(self, levels: Any, scores: Array, dispersion: Any = 1.0) -> Array:
         return self.mean(scores) + np.sqrt(dispersion) * special.ndtri(levels)
 
@@ -79,6 +82,11 @@ class Gamma(Numeric):
         from scipy import stats
 
         return stats.gamma(1 / dispersion, scale=mean * dispersion)
+
+    def log_density(self, y: Array, scores: Array, dispersion: Any = 1.0) -> Array:
+        shape, scale, amount = 1 / dispersion, self.mean(scores) * dispersion, np.maximum(y, 0)
+        of_amount = np.where(y < 0, -np.inf, special.xlogy(shape - 1, amount))
+        return of_amount - special.gammaln(shape) - amount / scale - shape * np.log(scale)
 
     def quantile(self, levels: Any, scores: Array, dispersion: Any = 1.0) -> Array:
         return self.mean(scores) * dispersion * special.gammaincinv(1 / dispersion, levels)

@@ -49,6 +49,10 @@ class Poisson(Numeric):
 
         return stats.poisson(mean)
 
+    def log_density(self, y: Array, scores: Array, dispersion: Any = 1.0) -> Array:
+        (count, log_support), mean = _counts(y), self.mean(scores)
+        return count * np.log(mean) - mean + (log_support - special.gammaln(count + 1))
+
     def log_zero(self, mean: Array, dispersion: Any) -> Array:
         return -mean
 
@@ -138,6 +142,12 @@ class NegativeBinomial(Numeric):
 
         return families.NegativeBinomial(self.link_function.to_statsmodels(), alpha=dispersion)
 
+    def log_density(self, y: Array, scores: Array, dispersion: Any = 1.0) -> Array:
+        (count, log_support), size = _counts(y), 1 / dispersion
+        ways = special.gammaln(count + size) - special.gammaln(size) - special.gammaln(count + 1)
+        odds = self.mean(scores) * dispersion
+        return (ways + log_support) - count * np.log1p(1 / odds) - size * np.log1p(odds)
+
     def log_zero(self, mean: Array, dispersion: Any) -> Array:
         return -np.log1p(mean * dispersion) / dispersion
 
@@ -164,6 +174,12 @@ class NegativeBinomial(Numeric):
     ) -> Array:
         means = self.mean(scores) * generator.gamma(1 / dispersion, dispersion, levels.shape)
         return poisson_draws(levels, means, generator, shared=shared)
+
+
+def _counts(y: Array) -> tuple[Array, Array]:
+    """`y`, with 0 for what is no count; and what that adds to a log-density, 0 or ``-inf``."""
+    is_other = (y < 0) | (y > np.floor(y)) | (y == np.inf)
+    return np.where(is_other, 0.0, y), np.where(is_other, -np.inf, 0.0)
 
 
 def poisson_draws(

@@ -16,7 +16,8 @@ class Numeric(Family):
     A subclass sets `name`, `support`, `links` and `dispersion_role`, and defines `variance_at`,
     `half_deviance`, `to_scipy`, `mode` and `shortfall`. If its dispersion is a shape, it also
     defines `dispersion_slopes`, or else has an auxiliary parameter, with which `shapes.py`
-    estimates it. The rest follows, and is overridden only for speed.
+    estimates it. The rest follows, and is overridden only for speed: scipy takes about a
+    millisecond to freeze a distribution.
     """
 
     @property

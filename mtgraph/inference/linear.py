@@ -127,6 +127,14 @@ class Constraints:
         sums = sparse.csr_array((np.ones(len(states)), states, starts), shape=shape)
         return rest.with_rows(sums, np.full(len(cliques), -np.inf), np.ones(len(cliques)))
 
+    def with_targets(self, n_states: Array) -> "Constraints":
+        """The same constraints, on targets with these `n_states`, of which these are the first."""
+        if len(n_states) == len(self.n_states):
+            return self
+        entries = self.matrix.data, self.matrix.indices, self.matrix.indptr
+        matrix = sparse.csr_array(entries, (len(self.lower), n_states.sum()))
+        return Constraints(n_states, matrix, self.lower, self.upper)
+
     def with_rows(self, matrix: sparse.csr_array, lower: Array, upper: Array) -> "Constraints":
         """These constraints and some more."""
         stacked = sparse.vstack([self.matrix, matrix], format="csr")

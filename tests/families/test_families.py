@@ -126,3 +126,11 @@ def test_a_model_takes_an_object_as_it_takes_a_name(family, name, tmp_path):
 def test_a_class_is_not_taken_for_an_object():
     with pytest.raises(ValueError, match=r"write Binary\(\)"):
         resolve(Binary)
+
+
+@pytest.mark.parametrize("name", ["poisson", "negbin", "gaussian", "gamma"])
+def test_densities_are_scipys_inside_the_support_and_out(name):
+    family, scores = resolve(name), np.array([-9.0, 0.3, 12.0])[:, None, None]
+    y = np.array([-1, 0, 0.5, 1, 7, 1e5, np.nan])
+    expected = mt.families.Numeric.log_density(family, y, scores, 0.4)
+    np.testing.assert_allclose(family.log_density(y, scores, 0.4), expected, rtol=1e-9)

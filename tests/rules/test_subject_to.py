@@ -250,3 +250,14 @@ def test_rules_whose_probability_underflows_stay_exact():
     logits = np.array([[-2000.0, -2001.0, -2002.0], [0.0, -1.0, -2.0]])
     p = mt.FactorDistribution.from_scores(logits).subject_to([rules.exactly_one(range(3))])
     close(p.marginals(), [np.exp(logits[1]) / np.exp(logits[1]).sum()] * 2)
+
+
+@pytest.mark.usefixtures("no_lists")
+@pytest.mark.parametrize("kind", ["latent gates", "label trees", "conditioned label tree"])
+def test_a_label_tree_is_compiled_with_its_inner_nodes(kind):
+    rng = np.random.default_rng(0)
+    p, oracle = under_random_rules(rng, *KINDS[kind](rng, 5))
+    assert_equals_enumeration(p, oracle, [each for each in LOSSES if each[0] != "subset"])
+    close(oracle.probability_of(p.mode()), oracle.joint.max(axis=1))
+    close(np.exp(p.top_k(3)[1]), -np.sort(-oracle.joint)[:, :3])
+    assert_allclose(p.sample(4000, 0).mean(axis=1), oracle.marginals(), atol=0.04)

@@ -71,7 +71,8 @@ def log_scores_by_evidence(kind: Kind, outcomes: Array, *, for_mean: bool = Fals
 def with_evidence(kind: Kind, scores: Array, outcomes: Array) -> Answer:
     """`log_scores` of discrete `outcomes`, from their exact `scores` (n, K) without evidence."""
     if kind.log_weights is not None:
-        states = kind.space.starts[:-1] + outcomes
+        targets = np.unique(kind.space.target_of_state[kind.log_weights.any(axis=0)])
+        states = kind.space.starts[targets] + outcomes[..., targets]
         scores = scores + np.take_along_axis(kind.log_weights[:, None], states, axis=2).sum(axis=2)
     return Answer(scores, exact=True)
 

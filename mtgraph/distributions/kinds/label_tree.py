@@ -5,6 +5,7 @@ Evidence on the labels leaves the gates independent, with new probabilities, whi
 tree finds. Marginals, samples, counts and the likeliest outcomes then take a pass each.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from mtgraph._util.jit import kernel, strict_kernel
 from mtgraph.data.targets import TargetSpace
 from mtgraph.distributions.derived import BaseKind, likelihood, states
 from mtgraph.distributions.kind import Answer, cached
+from mtgraph.distributions.kinds.factor import FactorProduct
 from mtgraph.distributions.logspace import log_sigmoid, sigmoid
 from mtgraph.distributions.random_stream import RandomStream
+from mtgraph.inference import FactorGraph
 from mtgraph.rows import Array, Lazy
 
 NEGLIGIBLE = 1e-40  # a count that is less likely than this is dropped from a product
@@ -93,6 +96,21 @@ class LatentGates(BaseKind):
         return True
 
     @cached
+    def as_factors(self) -> FactorProduct:
+        """Over the labels, and then the inner nodes but the root."""
+        space, graph, nodes = _factor_graph(
+            *(a.astype(np.intp).tobytes() for a in (self.parent, self.leaves))
+        )
+        logits, is_top = self.logits[:, nodes], self.parent[nodes] == 0
+        gates = np.stack([log_sigmoid(-logits), log_sigmoid(logits)], axis=2)
+        unary = np.where(is_top[:, None], gates, 0.0).reshape(len(self), graph.n_unary)
+        if self.log_weights is not None:
+            unary[:, : self.log_weights.shape[1]] += self.log_weights
+        tables = np.tile([0.0, -np.inf, 0.0, 0.0], (len(self), len(graph.scopes), 1))
+        tables[..., 2:] = gates[:, ~is_top]
+        return FactorProduct(space, graph, unary, tables.reshape(len(self), graph.n_table))
+
+    @cached
     def _posterior(self) -> tuple[Array, Array]:
         """The log mass (n,), and the gates' logits (n, N) under the evidence."""
         if self.log_weights is None:
@@ -108,6 +126,17 @@ class LatentGates(BaseKind):
         log_open, log_empty = log_sigmoid(logits), log_sigmoid(-logits)
         _add_barren(self.parent, len(self.leaves), log_open, log_empty)
         return log_open, log_empty
+
+
+@lru_cache(maxsize=8)
+def _factor_graph(parents: bytes, leaves: bytes) -> tuple[TargetSpace, FactorGraph, Array]:
+    """Each target's node, and a factor that ties it to its parent unless that is the root."""
+    parent, labels = np.frombuffer(parents, np.intp), np.frombuffer(leaves, np.intp)
+    nodes = np.r_[labels, 1 : len(parent) - len(labels)]
+    targets, children = np.r_[-1, np.argsort(nodes)], np.flatnonzero(parent[nodes])
+    scopes = zip(targets[parent[nodes[children]]].tolist(), children.tolist(), strict=True)
+    space = TargetSpace.of_states([2] * len(nodes))
+    return space, FactorGraph(space.n_states, tuple(scopes)), nodes
 
 
 @kernel

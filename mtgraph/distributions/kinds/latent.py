@@ -208,7 +208,12 @@ class Latent(BaseKind):
         if averages.is_enumerable(self.space):
             found = super().entropy()
             return found.with_error(found.error * np.log(self.space.n_outcomes))
-        return likelihood.sampled_entropy(self, 125)
+
+        def log_scores(part: Latent, outcomes: Array) -> Answer:
+            rough = part.with_effort(max(part.effort - 2, 0))  # the draws make most of the error
+            return likelihood.log_scores_by_evidence(rough, outcomes, for_mean=True)
+
+        return likelihood.sampled_entropy(self, 125, log_scores)
 
     def top_k(self, k: int) -> Answer:
         return in_small_blocks(self, lambda part: part.search(k))

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mtgraph.distributions.derived import BaseKind, averages, likeliest, passes
-from mtgraph.distributions.kind import Answer, Kind, cached
+from mtgraph.distributions.kind import Answer, Kind, cached, in_small_blocks
 from mtgraph.distributions.kinds.factor import FactorProduct
 from mtgraph.distributions.kinds.filtered import Filtered, UnderRules
 from mtgraph.distributions.kinds.mixture import Mixture
@@ -27,6 +27,7 @@ from mtgraph.rules.base import Rule, constraints_of
 
 _SMALL_CIRCUIT = 2**15  # edges; a larger one is slower than a list of the allowed outcomes
 _FEW_SIZES = 16
+_N_SPARE = 32  # candidates in a search, beyond those that it returns
 
 
 class Restricted(BaseKind):
@@ -83,11 +84,14 @@ def _restricted_parts(kind: Kind, rules: tuple[Rule, ...]) -> Iterator[Kind]:
 def _restricted(kind: Kind, rules: tuple[Rule, ...]) -> Kind:
     if isinstance(factored := kind.as_factors(), FactorProduct):
         graph, constraints = factored.graph, constraints_of(kind.space, rules)
-        circuit = circuit_for(graph, constraints, None, _SMALL_CIRCUIT)
+        has_latents = graph.n_targets > kind.space.n_targets
+        on_graph = constraints.with_targets(graph.n_states)
+        # Where some targets are summed out, only a list proves a mode.
+        circuit = None if has_latents else circuit_for(graph, on_graph, None, _SMALL_CIRCUIT)
         if circuit is None and constraints.outcomes is None:
-            circuit = circuit_for(graph, constraints)
+            circuit = circuit_for(graph, on_graph)
         if circuit is not None:
-            return Compiled(kind, rules, circuit)
+            return (CompiledWithLatents if has_latents else Compiled)(kind, rules, circuit)
     return Filtered(kind, rules)
 
 
@@ -104,19 +108,20 @@ class Compiled(UnderRules):
 
     @cached
     def sum_product(self) -> Answer:
-        log_mass, marginals = self._beliefs(self.circuit.graph.n_unary)
+        log_mass, marginals = self._beliefs(int(self.space.starts[-1]))
         return Answer((log_mass, np.minimum(marginals, 1.0)), exact=True)
 
     def state_marginals(self) -> Answer:
         return Answer(self.sum_product().values[1], exact=True)
 
     def sample(self, size: int, stream: RandomStream) -> Answer:
-        uniforms = stream.uniform(1 if stream.shared else len(self), size, self.space.n_targets)
-        draws = self.circuit.sample(*self._potentials(), uniforms)
+        shape = 1 if stream.shared else len(self), size, self.circuit.graph.n_targets
+        draws = self.circuit.sample(*self._potentials(), stream.uniform(*shape))
+        draws = draws[..., : self.space.n_targets]
         return Answer(draws.astype(self.space.dtype), exact=True)
 
     def mode(self) -> Answer:
-        codes = self.circuit.mode(*self._potentials())[0]
+        codes = self.circuit.mode(*self._potentials())[0][:, : self.space.n_targets]
         return Answer(codes.astype(self.space.dtype), exact=True)
 
     def top_k(self, k: int) -> Answer:
@@ -171,3 +176,34 @@ class Compiled(UnderRules):
     def _counting(self) -> Circuit | None:
         """The circuit that has a root for each size."""
         return circuit_for(self.circuit.graph, self.constraints, self.space.n_targets)
+
+
+class CompiledWithLatents(Compiled):
+    """The same, where the factors have latent targets too. Sums and samples are still exact.
+
+    The likeliest outcomes are a search, and the entropy and counts are estimates.
+    """
+
+    def mode(self) -> Answer:
+        return likeliest.first(self.top_k(1))
+
+    def top_k(self, k: int) -> Answer:
+        return in_small_blocks(self, lambda part: part.search(k))
+
+    def search(self, k: int) -> Answer:
+        """The original's best outcomes are proved, if `k` of them obey. Others add candidates."""
+        free = self.unrestricted().top_k(k + _N_SPARE)
+        outcomes, log_probs = free.values
+        n_obey = (self.constraints.are_met(outcomes) & (log_probs > -np.inf)).sum(axis=1)
+        others = super().mode().values[:, None], self.sample(4 * k + _N_SPARE, self.stream).values
+        found = likeliest.among(self, np.concatenate([outcomes, *others], axis=1), k)
+        return Answer(found.values, free.exact & (n_obey >= k))
+
+    def entropy(self) -> Answer:
+        return BaseKind.entropy(self)
+
+    def count_probabilities(self) -> Answer:
+        return averages.count_probabilities(self)
+
+    def size_moments(self, on_scores: Array, off_scores: Array) -> Answer:
+        return passes.size_moments(self, on_scores, off_scores)

@@ -41,6 +41,32 @@ def score_outcomes(starts: Array, effects: Array, scores: Array, outcomes: Array
 
 
 @kernel
+def score_labels(factors: Array, scores: Array, outcomes: Array) -> Array:
+    """`score_outcomes` for binary labels, by products of odds; ``-inf`` if too small for that.
+
+    `factors` is ``exp(effects)``, and all odds must stay within the range of a float. With no
+    exponential for each label, this is several times as fast.
+    """
+    totals, m = np.empty((len(scores), outcomes.shape[1])), np.uint64(scores.shape[1])
+    odds = np.empty(m)
+    for row in range(len(scores)):
+        source, first_odds = min(row, len(outcomes) - 1), np.exp(scores[row])
+        for number in range(outcomes.shape[1]):
+            for label in range(m):
+                odds[label] = first_odds[label]
+            of_on = total = 1.0
+            for label in range(m):
+                if outcomes[source, number, label]:
+                    of_on *= odds[label] / (1 + odds[label])
+                    for later in range(label + np.uint64(1), m):
+                        odds[later] *= factors[label, later]
+            for label in range(m):
+                total *= 1.0 if outcomes[source, number, label] else 1 + odds[label]
+            totals[row, number] = np.log(of_on) - np.log(total) if of_on > 1e-300 else -np.inf
+    return totals
+
+
+@kernel
 def _total(scores: Array, first: int, stop: int) -> tuple[float, float]:
     """The largest of 0 and ``scores[first:stop]``, and the sum of ``exp(each - largest)``."""
     if stop == first + 1:

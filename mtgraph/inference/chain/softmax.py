@@ -21,7 +21,13 @@ from mtgraph.inference.chain.labels import (
     weigh_counts,
     weigh_draws,
 )
-from mtgraph.inference.chain.search import LOOKAHEAD, beam_search, branch_and_bound, score_outcomes
+from mtgraph.inference.chain.search import (
+    LOOKAHEAD,
+    beam_search,
+    branch_and_bound,
+    score_labels,
+    score_outcomes,
+)
 from mtgraph.rows import Array, interleaved, row_blocks, stop_if_cancelled
 
 FIRST_NODES = 2048  # most rows are proved within these, and need no beam to start from
@@ -115,6 +121,10 @@ class Chain:
         return self.is_binary and np.abs(self.effects).sum(axis=1).max() <= 2 * MAX_PULL
 
     @cached_property
+    def _greatest_pull(self) -> float:
+        return float(np.abs(self.effects).sum(axis=0).max(initial=0))
+
+    @cached_property
     def factors(self) -> Array:
         return np.exp(self.effects)
 
@@ -143,8 +153,15 @@ class Chain:
 
     def log_probs(self, scores: Array, outcomes: Array) -> Array:
         """(n, K): the log-probabilities of `outcomes` (n or 1, K, m), without any tilt."""
-        codes = np.ascontiguousarray(outcomes.take(self.order, axis=2), np.int32)
-        return score_outcomes(self.starts, self.effects, self._checked(scores), codes)
+        scores, codes = self._checked(scores), outcomes.take(self.order, axis=2)
+        found = np.full((len(scores), codes.shape[1]), -np.inf)
+        if self.is_binary and self._greatest_pull < MAX_PULL:
+            found = score_labels(self.factors, scores, np.ascontiguousarray(codes, np.int8))
+            found[np.abs(scores).max(axis=1) > MAX_PULL] = -np.inf
+        if (rows := np.flatnonzero((found == -np.inf).any(axis=1))).size:
+            codes = np.ascontiguousarray(codes[rows] if len(codes) > 1 else codes, np.int32)
+            found[rows] = score_outcomes(self.starts, self.effects, scores[rows], codes)
+        return found
 
     def enumerate(
         self, scores: Array, tilt: Array | None, most: int, *, listing: bool = False
