@@ -1,12 +1,14 @@
 """Decisions under rules, for 1,000 rows of 200 independent labels.
 
 At most 5 are on, exactly one in each of two groups of 10, and 40 labels each imply another.
+Then the time a row for models that have latent variables, on public data.
 """
 
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 import mtgraph as mt
+from benchmarks.data import load
 from benchmarks.harness import Figure, duration, speedup, timed
 from mtgraph.inference.exact.circuit import circuit_for
 
@@ -59,3 +61,18 @@ def figures():
     yield Figure("modes that are worse than milp's", worse.sum(), at_most=0)
     broken = ~mt.rules.holds(rules, np.vstack([H, modes]))
     yield Figure("decisions that break a rule", broken.sum(), at_most=0)
+    yield from with_latent_variables()
+
+
+def with_latent_variables(n_rows=20):
+    for model, name, most in (
+        (mt.LatentFactors, "norberg_birds", 40),
+        (mt.LabelTree, "citeulike", 8),
+    ):
+        split, rules = load(name), [mt.rules.at_most(most), mt.rules.excludes(1, 2)]
+        p = model(n_jobs=1).fit(split.X, split.Y).predict_distribution(split.X_test[:n_rows])
+        p = p.subject_to(rules)
+        p[:1].marginals()  # compile the rules and the kernels
+        job = f"marginals under rules, {model.__name__} on {name}, a row"
+        detail = f"at most {most} on, and one exclusion; the largest error is {p.error().max():.3f}"
+        yield Figure(job, timed(p.marginals)[0] / n_rows * 1e3, "ms", detail=detail)

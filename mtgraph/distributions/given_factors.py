@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mtgraph.data.targets import TargetSpace
-from mtgraph.distributions.logspace import finite_or_zero, log, log_sigmoid, sigmoid
+from mtgraph.distributions.logspace import finite_or_zero, log, log_sigmoid
 from mtgraph.distributions.random_stream import RandomStream
 from mtgraph.distributions.responses import Cells, Responses
 from mtgraph.inference.approximate.couplings import logits
@@ -212,7 +212,9 @@ class GivenLabels(GivenFactors):
         steered, shares = self._logits(predictors), np.empty((*predictors.shape, 2))
         if self.log_weights is not None:
             steered += logits(self.log_weights)[:, None]
-        shares[..., 0], shares[..., 1] = sigmoid(-steered), sigmoid(steered)
+        odds = np.exp(np.clip(steered, -700, 700, out=steered), out=steered)
+        shares[..., 0] = off = 1 / (1 + odds)
+        np.multiply(odds, off, out=shares[..., 1])
         if self.log_weights is not None:
             shares *= (self.log_weights > -np.inf).reshape(len(shares), 1, *shares.shape[2:])
         return shares

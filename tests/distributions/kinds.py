@@ -212,5 +212,6 @@ KINDS = {
     "non-empty against the odds": non_empty(nearly_empty),
     "factor with rules": with_rules(factor),
     "chain with rules": with_rules(chain),
+    "label tree with rules": with_rules(latent_gates),
     "deferred with rules": with_rules(deferred),
 }

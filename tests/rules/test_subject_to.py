@@ -253,11 +253,10 @@ def test_rules_whose_probability_underflows_stay_exact():
 
 
 @pytest.mark.usefixtures("no_lists")
-@pytest.mark.parametrize("kind", ["latent gates", "label trees", "conditioned label tree"])
-def test_a_label_tree_is_compiled_with_its_inner_nodes(kind):
-    rng = np.random.default_rng(0)
-    p, oracle = under_random_rules(rng, *KINDS[kind](rng, 5))
-    assert_equals_enumeration(p, oracle, [each for each in LOSSES if each[0] != "subset"])
-    close(oracle.probability_of(p.mode()), oracle.joint.max(axis=1))
+def test_the_likeliest_sets_of_a_label_tree_that_is_too_large_to_list(monkeypatch):
+    monkeypatch.setattr("mtgraph.distributions.derived.averages.MAX_ENUMERATED", 0)
+    p, oracle = KINDS["latent gates"](np.random.default_rng(0), 7)
+    p = p.subject_to([rules.excludes(0, 1)])
+    oracle = oracle.subject_to(~oracle.outcomes[:, :2].all(axis=1))
+    assert_equals_enumeration(p, oracle, LOSSES[:4])
     close(np.exp(p.top_k(3)[1]), -np.sort(-oracle.joint)[:, :3])
-    assert_allclose(p.sample(4000, 0).mean(axis=1), oracle.marginals(), atol=0.04)

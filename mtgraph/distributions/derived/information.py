@@ -120,14 +120,13 @@ def _after_numbers(kind: Kind, loss: Loss) -> Answer:
     one_will_do = isinstance(kind, Normal) and loss.is_shift_invariant
     size = 1 if one_will_do else N_QUANTILES
     quantiles = np.stack([kind.quantile((k + 0.5) / size).values for k in range(size)], axis=1)
-    repeated, risks = kind[np.repeat(np.arange(len(kind)), size)], []
+    found = []
     for column in np.flatnonzero(kind.space.n_states == 0):
-        known = np.full((len(repeated), kind.space.n_targets), np.nan)
-        known[:, column] = quantiles[:, :, column].ravel()
-        risks.append(_least_risk(repeated.given_where_consistent(None, known)[0], loss))
-
-    def by_row(values: list[Array]) -> Array:
-        return np.stack(values, axis=1).reshape(len(kind), size, len(risks))
-
-    error = by_row([risk.error_by_row for risk in risks]).mean(axis=1).max(axis=1)
-    return Answer(by_row([risk.values for risk in risks]).mean(axis=1), one_will_do, error)
+        is_new = np.diff(quantiles[:, :, column], prepend=np.nan) != 0  # those of a count repeat
+        rows, known = np.nonzero(is_new)[0], np.full((is_new.sum(), kind.space.n_targets), np.nan)
+        known[:, column] = quantiles[:, :, column][is_new]
+        risk = _least_risk(kind[rows].given_where_consistent(None, known)[0], loss)
+        places = is_new.cumsum().reshape(is_new.shape) - 1
+        found.append([risk.values[places].mean(axis=1), risk.error_by_row[places].mean(axis=1)])
+    risks, errors = np.stack(found, axis=2)
+    return Answer(risks, one_will_do, errors.max(axis=1))

@@ -29,8 +29,8 @@ from mtgraph.rules.base import Rule, constraints_of
 from mtgraph.rules.hierarchy import hierarchy_rules
 
 _LEAST_MARGINAL = 1e-6  # an estimated marginal may be 0 where the rules need that state
-_N_TRIALS, _COMMON = 64, 0.25  # if that share of so many draws obey, the others are just rejected
-_N_REJECTABLE = 4096
+_N_TRIALS, _COMMON = 64, 1 / 8  # if that share of so many draws obey, the others are just rejected
+_N_REJECTABLE, _N_NEEDED = 4096, 3000  # draws at first; and twice those that meet the tolerance
 
 Listing: TypeAlias = tuple[Answer, WeightedOutcomes]
 """A log mass, and the weighted outcomes that make it up."""
@@ -142,7 +142,9 @@ class Filtered(UnderRules):
     def _sampled(self, if_rare: Callable[["Filtered"], Listing]) -> Listing:
         """By rejection in the rows whose draws often obey, and by `if_rare` in the others."""
         trials = self.unrestricted().sample(_N_TRIALS, self.stream[2]).values
-        is_common = self.constraints.are_met(trials).mean(axis=1) >= _COMMON
+        affordable = averages.n_draws(self.replace(effort=self.max_effort), _N_REJECTABLE)
+        shares = self.constraints.are_met(trials).mean(axis=1)
+        is_common = shares >= max(_COMMON, _N_NEEDED / affordable)
         if is_common.all() or not is_common.any():
             return _by_rejection(self) if is_common.all() else if_rare(self)
         common, rare = np.flatnonzero(is_common), np.flatnonzero(~is_common)

@@ -86,8 +86,8 @@ def _restricted(kind: Kind, rules: tuple[Rule, ...]) -> Kind:
         graph, constraints = factored.graph, constraints_of(kind.space, rules)
         has_latents = graph.n_targets > kind.space.n_targets
         on_graph = constraints.with_targets(graph.n_states)
-        # Where some targets are summed out, only a list proves a mode.
-        circuit = None if has_latents else circuit_for(graph, on_graph, None, _SMALL_CIRCUIT)
+        needs_list = has_latents and not averages.is_enumerable(kind.space)  # to prove a mode
+        circuit = None if needs_list else circuit_for(graph, on_graph, None, _SMALL_CIRCUIT)
         if circuit is None and constraints.outcomes is None:
             circuit = circuit_for(graph, on_graph)
         if circuit is not None:
@@ -181,13 +181,15 @@ class Compiled(UnderRules):
 class CompiledWithLatents(Compiled):
     """The same, where the factors have latent targets too. Sums and samples are still exact.
 
-    The likeliest outcomes are a search, and the entropy and counts are estimates.
+    With too many outcomes to list, the likeliest are a search, and entropy and counts estimates.
     """
 
     def mode(self) -> Answer:
         return likeliest.first(self.top_k(1))
 
     def top_k(self, k: int) -> Answer:
+        if averages.is_enumerable(self.space):
+            return likeliest.by_enumeration(self, k)
         return in_small_blocks(self, lambda part: part.search(k))
 
     def search(self, k: int) -> Answer:

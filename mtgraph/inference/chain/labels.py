@@ -207,12 +207,11 @@ def _add_parents(
 @kernel
 def _exp_of_minus(x: np.float32) -> np.float32:
     """``exp(-x)`` for x ≥ 0, to five digits and above 0. Unlike `np.exp`, it vectorises."""
-    t = (x if x < F(80) else F(80)) * F(-1 / 128)
-    y = F(1 / 24) + t * (F(1 / 120) + t * (F(1 / 720) + t * F(1 / 5040)))
-    y = F(1) + t * (F(1) + t * (F(1 / 2) + t * (F(1 / 6) + t * y)))
-    for _ in range(7):
-        y *= y
-    return y
+    x = x if x < F(80) else F(80)
+    halvings = np.rint(x * F(1 / np.log(2)))
+    t = halvings * F(np.log(2)) - x
+    y = F(1) + t * (F(1) + t * (F(1 / 2) + t * (F(1 / 6) + t * (F(1 / 24) + t * F(1 / 120)))))
+    return y * np.int32((127 - np.int32(halvings)) << 23).view(F)
 
 
 @kernel
