@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 
 import mtgraph as mt
@@ -22,6 +23,7 @@ REALS = X @ rng.normal(size=(2, 4)) + rng.normal(size=(6000, 4)) + rng.normal(si
     ("model", "Y"),
     [
         (mt.BayesNet("auto"), LABELS),
+        (mt.ClassifierChain(), sparse.csr_array(LABELS)),
         (mt.StructuredSVM(), LABELS),
         (mt.BernoulliMixture(2), LABELS),
         (mt.LatentFactors(), LABELS),

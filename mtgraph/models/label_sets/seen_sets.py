@@ -31,7 +31,7 @@ from mtgraph.fitting.trees import Trees
 from mtgraph.glm.separation import PSEUDO_COUNT
 from mtgraph.models.base import Model
 from mtgraph.models.directed.bayes_net import BinaryRelevance, ClassifierChain, fit_member
-from mtgraph.models.label_sets.softmax import refined_softmax
+from mtgraph.models.label_sets.softmax import can_refine, refined_softmax
 from mtgraph.models.parameters import InferenceParameters, PenaltyParameters, estimator_dataclass
 from mtgraph.models.states import indicators
 from mtgraph.rows import Array, Lazy, Matrix, dense
@@ -40,7 +40,6 @@ N_IMPUTATIONS = 10
 MIN_DISTINCT_ROWS = 40  # with fewer, equal rows are replicates, and new rows will repeat them
 MAX_SCORES = 10**8  # rows times label sets, held at once
 SAMPLE_SCORES, MIN_SAMPLE = 2**24, 10_000  # beyond both, the softmax starts on a sample
-MAX_PASS_WORK = 10**11  # multiplications in one pass over all the rows
 MAX_TREE_ROWS = 2**24  # summed over a forest's trees
 MAX_COEFFICIENTS = 5 * 10**7
 UNSMOOTHED = 1e-8  # scales the unseen share at alpha=0; with none, evidence could be impossible
@@ -145,10 +144,8 @@ class LabelPowerset(PenaltyParameters, SeenSetsModel):
         set_of_row = self._count_sets(data, complete)
         n_sets = len(self.outcomes_)
         sets = replace(complete, Y=set_of_row[:, None] * 1.0, space=TargetSpace.of_states([n_sets]))
-        is_softmax = self.estimator is None and n_sets > 2
-        n_rows = max(SAMPLE_SCORES // n_sets, MIN_SAMPLE) if is_softmax else len(sets)
-        work = n_sets * (sets.X.size + 20 * len(sets))  # a score's exponential counts for 20
-        is_sampled = len(sets) > 2 * n_rows and work <= MAX_PASS_WORK
+        n_rows = max(SAMPLE_SCORES // n_sets, MIN_SAMPLE)
+        is_sampled = self.estimator is None and len(sets) > 2 * n_rows and can_refine(sets)
         if n_sets * (n_rows if is_sampled else len(sets)) > MAX_SCORES:
             raise ValueError(
                 f"{n_sets:,} label sets in {len(data):,} rows are too many for LabelPowerset. "
@@ -166,11 +163,10 @@ class LabelPowerset(PenaltyParameters, SeenSetsModel):
         sample = sets.sample(n_rows) if is_sampled else sets
         self.classifier_ = fit_member(softmax, sample)
         if is_sampled:
+            factors: Any = softmax.factors_
             chosen = glm.Penalty(softmax.alpha_, l1_ratio=softmax.l1_ratio_)
-            fitted = refined_softmax(
-                softmax.factors_.coefficients, chosen, sets, sample, self.n_jobs
-            )
-            softmax.factors_ = replace(softmax.factors_, coefficients=fitted)
+            fitted = refined_softmax(factors.coefficients, chosen, sets, sample, self.n_jobs)
+            softmax.factors_ = replace(factors, coefficients=fitted)
         self._fit_independent(data, **penalty)
 
     @property

@@ -20,6 +20,15 @@ from mtgraph.rows import BLOCK_CELLS, Array, dense, map_threads, stop_if_cancell
 MAX_PASSES = 100
 TOLERANCE = 1e-4
 N_SHARDS = 8  # of the rows, each of which a thread sums over
+MAX_PASS_WORK = 10**11  # multiplications, of which a score's exponential counts for 20
+MAX_COEFFICIENTS = 2**23  # L-BFGS holds some forty copies of them
+
+
+def can_refine(data: TrainingData) -> bool:
+    """Whether the one target of `data` has a softmax whose passes are affordable."""
+    n_classes, X = int(data.space.n_states[0]), data.X
+    work = n_classes * (X.size + 20 * len(data))
+    return n_classes > 2 and work <= MAX_PASS_WORK and n_classes * X.shape[1] <= MAX_COEFFICIENTS
 
 
 def refined_softmax(
