@@ -118,6 +118,8 @@ def as_table(Y: Any, n_targets: int | None = None) -> Any:
     Y = as_frame(Y)
     if isinstance(Y, pd.Series | pd.Categorical):
         Y = pd.Series(Y)
+        if 1 < len(Y) == n_targets and not is_plain_count(Y.index):  # a row, with its names
+            return Y.to_frame().T.infer_objects()
         return Y.to_frame() if n_targets is None else as_table(Y.to_numpy(), n_targets)
     if isinstance(Y, pd.DataFrame) or (sparse.issparse(Y) and Y.ndim == 2):
         return Y

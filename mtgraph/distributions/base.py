@@ -13,7 +13,7 @@ from scipy import sparse
 from mtgraph import losses
 from mtgraph._util.frames import frame_of
 from mtgraph._util.parameters import check_count, check_query_size
-from mtgraph.data.tables import as_pandas, preview, require_same_order, select_columns
+from mtgraph.data.tables import as_pandas, as_table, preview, require_same_order, select_columns
 from mtgraph.data.targets import TargetSpace, encode, encode_as_given, read_evidence
 from mtgraph.data.targets.states import missing_order_error
 from mtgraph.distributions import statistics
@@ -314,6 +314,8 @@ class Distribution:
         """
         self.space.require(self.space.n_states > 0, "reweight()", "discrete")
         require_same_order(self.index, scores := as_pandas(scores), "scores")
+        if isinstance(scores, pd.Series):  # one row
+            scores = as_table(scores, len(scores))
         if (
             isinstance(scores, pd.DataFrame)
             and self.space.named

@@ -191,3 +191,13 @@ def test_an_event_means_the_same_for_booleans_as_for_0_and_1(dtype, event, expec
 
 def test_an_event_may_call_methods_of_strings(shirts):
     assert_allclose(shirts.probability(lambda size: size.startswith("X")), 0.3)
+
+
+def test_a_series_is_one_row_whose_names_count(shirts):
+    row = pd.Series({"sold": True, "size": "XL"})
+    assert_allclose(np.exp(shirts.log_prob(row)), 0.3)
+    p = mt.FactorDistribution.from_scores(pd.DataFrame({"a": [np.log(3)], "b": [0.0]}))
+    row = pd.Series({"b": 0, "a": 1})
+    assert_allclose(np.exp(p.log_prob(row)), 0.375)
+    assert_allclose(p.risk(row, "hamming"), 0.375)
+    assert_allclose(p.reweight(row * np.log(3))[0].marginals(), [[0.9, 0.5]])
