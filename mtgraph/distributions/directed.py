@@ -59,7 +59,7 @@ def is_narrow(network: Network, inference: str = "auto") -> bool:
     limit = MAX_TABLE_SIZE[inference]
     if inference == "auto" and space.n_outcomes <= FEW_OUTCOMES:
         limit = 2**12
-    if network.table_cells > limit + 64 * space.starts[-1]:
+    if network.table_size > limit + 64 * space.starts[-1]:
         return False
     try:
         return engine_for(network.factor_graph, inference).exact

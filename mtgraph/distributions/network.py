@@ -185,7 +185,7 @@ class Network:
         return reached.T
 
     @cached_property
-    def table_cells(self) -> float:
+    def table_size(self) -> float:
         """The number of entries in the tables of all targets given their parents."""
         bits = np.log2(self.space.n_states)
         return float(np.exp2(np.minimum(bits + bits @ self.adjacency, 100)).sum())
@@ -271,7 +271,7 @@ class Factors:
             yield np.array([target]), self.conditional(target, base, np.empty((0, 1, 1)))
 
     def tables(self, base: Matrix) -> Array:
-        """(n, table cells): the log of each target's table given its parents, end to end."""
+        """(n, table size): the log of each target's table given its parents, end to end."""
         tables = []
         for target in range(self.network.space.n_targets):
             table = self.conditional(

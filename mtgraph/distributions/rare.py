@@ -14,14 +14,14 @@ from mtgraph.distributions.logspace import normalise
 from mtgraph.distributions.walks import Walker
 from mtgraph.rows import Array
 
-MAX_SCORED_CELLS = 9
+MAX_SCORED_CASES = 9
 TINY = 1e-300
 
 
 def joint(kind: Kind, columns: list[int]) -> Answer:
     """A small discrete table as its mean given all other targets; any other as a histogram."""
     space = kind.space
-    if space.is_discrete and np.prod(space.n_states[columns], dtype=float) <= MAX_SCORED_CELLS:
+    if space.is_discrete and np.prod(space.n_states[columns], dtype=float) <= MAX_SCORED_CASES:
         cases = space.outcomes(columns)
 
         def on_rows(rows: slice) -> Answer:

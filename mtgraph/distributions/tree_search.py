@@ -97,12 +97,12 @@ class LabelForest:
     def path_slopes(self, labels: Array) -> sparse.csr_array:
         """(d, k): the sum of the slopes on the path to each of `labels`, averaged over trees."""
         nodes, n_nodes = self.leaves[:, labels], len(self.parent)
-        owners, cells = np.broadcast_to(np.arange(len(labels)), nodes.shape), []
+        owners, pairs = np.broadcast_to(np.arange(len(labels)), nodes.shape), []
         while (nodes > 0).any():
             columns = nodes + n_nodes * np.arange(len(nodes))[:, None]
-            cells.append([columns[nodes > 0], owners[nodes > 0]])
+            pairs.append([columns[nodes > 0], owners[nodes > 0]])
             nodes = self.parent[np.maximum(nodes, 0)]
-        places = np.hstack(cells).astype(np.int32)
+        places = np.hstack(pairs).astype(np.int32)
         shares = np.full(places.shape[1], 1 / len(nodes), np.float32)
         return self.coef @ sparse.csr_array((shares, places), (len(self.intercept), len(labels)))
 
@@ -305,11 +305,8 @@ def _moments(
     """
     (n_trees, n_labels), n_nodes = index.labels.shape, len(index.parent)
     n_inner, terms = n_nodes - n_labels, range(len(factors))
-    work, gates, reach = (
-        _work_for(index, starts, features, values),
-        np.empty(n_nodes),
-        np.ones(n_nodes),
-    )
+    work = _work_for(index, starts, features, values)
+    gates, reach = np.empty(n_nodes), np.ones(n_nodes)
     logits, scored_in = work.logits, work.scored_in
     below, product = np.empty((n_inner, len(factors))), np.empty(len(factors))
     for row in range(len(wanted)):
@@ -330,8 +327,8 @@ def _moments(
                 for child in range(index.first_child[node], index.first_child[node + 1]):
                     gate, is_open = gates[child], child < n_inner and scored_in[tree, child] == row
                     for term in terms:
-                        own = below[child, term] if is_open else factors[term]
-                        product[term] *= 1 - gate + gate * own
+                        of_child = below[child, term] if is_open else factors[term]
+                        product[term] *= 1 - gate + gate * of_child
                 below[node] = product
             totals[row] += below[0] / n_trees
             for place in places:  # the whole G, times the share of it in which the path is on

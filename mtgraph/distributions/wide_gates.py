@@ -47,10 +47,8 @@ def _to_weakest_parents(hierarchy: Taxonomy, values: Array, strengths: Array) ->
     ranks = np.argsort(strengths, axis=1, kind="stable")
     places = np.argsort(ranks, axis=1)[:, by_child.indices]
     weakest = np.minimum.reduceat(places, by_child.indptr[children], axis=1)
-    cells = np.take_along_axis(ranks, weakest, axis=1) + values.shape[1] * np.c_[: len(values)]
-    return np.bincount(cells.ravel(), values[:, children].ravel(), values.size).reshape(
-        values.shape
-    )
+    bins = np.take_along_axis(ranks, weakest, axis=1) + values.shape[1] * np.c_[: len(values)]
+    return np.bincount(bins.ravel(), values[:, children].ravel(), values.size).reshape(values.shape)
 
 
 def _finite(gains: Array) -> Array:

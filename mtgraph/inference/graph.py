@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -76,6 +77,15 @@ class FactorGraph:
     def unary_starts(self) -> Array:
         """(m + 1,): where each target's states start in ``unary``."""
         return _starts(self.n_states)
+
+    @cached_property
+    def code_of_state(self) -> Array:
+        """(n_unary,): each state's number within its target."""
+        return runs(self.n_states)[1]
+
+    def last_state(self, mask: Array) -> Array:
+        """(n, m): the code of each target's last state in `mask` (n, n_unary), or else 0."""
+        return np.maximum.reduceat(mask * self.code_of_state, self.unary_starts[:-1], axis=1)
 
     @cached_property
     def table_starts(self) -> Array:
@@ -176,6 +186,21 @@ class FactorGraph:
     def _per_factor(self, operation: np.ufunc, values: Array) -> Array:
         with np.errstate(over="ignore"):
             return operation.reduceat(values, self.member_starts[:-1])
+
+
+def runs(lengths: Array) -> tuple[Array, Array]:
+    """For runs of these `lengths`, end to end: each item's run, and its place in that run."""
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    return owners, np.arange(len(owners)) - _starts(lengths)[owners]
+
+
+def strides_of(n_states: Sequence[int], axes: Sequence[int]) -> dict[int, int]:
+    """The stride of each target in a C-ordered table over `axes`, the fastest first."""
+    strides, stride = {}, 1
+    for target in reversed(axes):
+        strides[target] = stride
+        stride *= n_states[target]
+    return strides
 
 
 def _sum_at(scores: Array, entries: Array) -> Array:

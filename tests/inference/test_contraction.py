@@ -85,7 +85,7 @@ def test_an_outcome_that_every_table_finds_unlikely_is_not_lost():
 def test_slicing_keeps_to_the_memory():
     graph = FactorGraph([2] * 256, grid(16, 16))
     whole, cut = (search_tree(graph, LARGE, memory) for memory in (2**28, 2**17))
-    assert Program(graph, whole).n_cells > 2**18 > Program(graph, cut).n_cells
+    assert Program(graph, whole).memory_size > 2**18 > Program(graph, cut).memory_size
     assert cut == search_tree(graph, LARGE, 2**17)
 
 

@@ -25,9 +25,7 @@ MAX_JOINT_BY_PASSES = 5  # each further target doubles the passes
 MIN_SINGLES = 32  # fewer draws than this would leave the vectors of `Chain.draw_labels` empty
 STRATIFIED_ERRORS = 2.2  # standard errors of independent draws, which Sobol's points beat by far
 COUNT_RUNS = 8
-MAX_FILTERED = (
-    512  # labels; tables by label and size take their square, and `rough_counts` their cube
-)
+MAX_FILTERED = 512  # labels: tables by size take their square, and `rough_counts` their cube
 # By effort: first longer chains, and then more, for modes between which they do not move.
 SCHEDULES = None, *(mcmc.Schedule(*s) for s in [(2, 32, 2), (8, 32, 3), (32, 16, 8), (256, 8, 12)])
 MAX_PRODUCTS = 2**33  # in one row's Gibbs sweeps
@@ -154,12 +152,12 @@ class CompiledChain(Sequential):
             return rare.joint(part, columns)
 
         def even(part: Self) -> Answer:
-            cells = part.space.outcomes(columns)
-            cases = np.full((1, len(cells), part.space.n_targets), -1)
-            cases[..., columns] = cells
+            codes = part.space.outcomes(columns)
+            cases = np.full((1, len(codes), part.space.n_targets), -1)
+            cases[..., columns] = codes
             table, is_allowed = _by_cases(part, cases), _is_allowed(part, part.log_mass().values)
             if part.log_weights is not None:
-                is_allowed = is_allowed[:, part.space.starts[columns] + cells].min(axis=2)
+                is_allowed = is_allowed[:, part.space.starts[columns] + codes].min(axis=2)
             shares = table.values / table.values.sum(axis=1, keepdims=True)  # against rounding
             return table.with_values(np.where(is_allowed, shares, 0.0))
 

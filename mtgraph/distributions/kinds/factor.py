@@ -188,8 +188,8 @@ class FactorProduct(BaseKind):
 
     @property
     def work_per_row(self) -> int:
-        own_tables = 0 if self.row_tables is None else self.graph.n_table
-        return max(self.engine.work_per_row, own_tables // 4)
+        table_size = 0 if self.row_tables is None else self.graph.n_table
+        return max(self.engine.work_per_row, table_size // 4)
 
     @property
     def _has_logits(self) -> bool:

@@ -83,9 +83,8 @@ class Mixture(BaseKind):
             # A part that may be inexact is asked even if unchosen, lest exactness depend on luck.
             is_asked = (counts > 0) | np.logical_not(part.is_tractable())
             sizes = np.full(len(self), counts.max(initial=1))
-            if (
-                stream.shared
-            ):  # stratified draws depend on their number, which other rows must not set
+            # Stratified draws depend on their number, which other rows must not set.
+            if stream.shared:
                 few = max(size // 8, min(size, N_CANDIDATES))
                 sizes = np.where(counts > few, size, few)
             for asked in np.unique(sizes[is_asked]).tolist():
@@ -161,9 +160,7 @@ class Mixture(BaseKind):
             return likeliest.by_enumeration(self, k)
         best = in_small_blocks(self, lambda block: _search(block, k))
         if is_enumerable and (unproved := np.flatnonzero(~best.exact)).size:
-            listed = likeliest.by_enumeration(self[unproved], k)
-            best.values[0][unproved], best.values[1][unproved] = listed.values
-            best.exact[unproved] = listed.exact
+            return best.with_rows(unproved, likeliest.by_enumeration(self[unproved], k))
         return best
 
     def is_possible(self) -> Array:

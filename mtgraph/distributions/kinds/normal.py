@@ -159,11 +159,11 @@ class Normal(BaseKind):
 
     def _residuals(self, group: "_Group") -> Array:
         """(P, k, r): how many deviations each known cell lies from its mean."""
-        cells = group.rows[:, None, :], group.columns[:, :, None]
-        deviations = self.spread.deviations[cells[1]]
+        places = group.rows[:, None, :], group.columns[:, :, None]
+        deviations = self.spread.deviations[places[1]]
         if self.scale is not None:
-            deviations = deviations * np.broadcast_to(self.scale, self.location.shape)[cells]
-        return (self.known[cells] - self.location[cells]) / deviations
+            deviations = deviations * np.broadcast_to(self.scale, self.location.shape)[places]
+        return (self.known[places] - self.location[places]) / deviations
 
     def _groups(self) -> Iterator["_Group"]:
         if self.known is not None and len(self):

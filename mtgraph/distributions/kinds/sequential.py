@@ -111,11 +111,7 @@ class Sequential(BaseKind):
         best = _beam_search(self, width, k)
         while not asked and width < widest and (rows := np.flatnonzero(~best.exact)).size:
             width = min(8 * width, widest)
-            wider = _beam_search(self[rows], width, k)
-            (best.values[0][rows], best.values[1][rows]), best.exact[rows] = (
-                wider.values,
-                wider.exact,
-            )
+            best = best.with_rows(rows, _beam_search(self[rows], width, k))
         return best
 
     # Queries.
@@ -144,8 +140,8 @@ class Sequential(BaseKind):
 
     def log_scores(self, outcomes: Array) -> Answer:
         def on_rows(rows: slice) -> Answer:
-            own = outcomes if len(outcomes) == 1 else outcomes[rows]
-            return Answer(self[rows].weigh(own), exact=True)
+            of_rows = outcomes if len(outcomes) == 1 else outcomes[rows]
+            return Answer(self[rows].weigh(of_rows), exact=True)
 
         if not self.space.is_discrete:
             return super().log_scores(outcomes)

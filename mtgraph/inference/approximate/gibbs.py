@@ -20,7 +20,7 @@ from mtgraph.inference.graph import FactorGraph
 from mtgraph.rows import Array, stop_if_cancelled
 
 _N_PARTITIONS = 3
-_MAX_CLIQUE_CELLS = 32
+_MAX_CLIQUE_ENTRIES = 32
 Uniforms = Callable[[int], Array]
 """So many fresh random numbers for each chain: (n or 1, chains, count)."""
 
@@ -139,9 +139,8 @@ class BlockChains:
 def state_range(graph: FactorGraph, unary: Array) -> tuple[Array, Array]:
     """(n, 1, m) twice: each target's first allowed state, and its last."""
     starts, allowed = graph.unary_starts[:-1], np.isfinite(unary)
-    states = np.arange(graph.n_unary) - np.repeat(starts, graph.n_states)
-    last = np.maximum.reduceat(np.where(allowed, states, 0), starts, axis=1)
-    first = np.minimum.reduceat(np.where(allowed, states, graph.n_unary), starts, axis=1)
+    first = np.minimum.reduceat(np.where(allowed, graph.code_of_state, graph.n_unary), starts, 1)
+    last = graph.last_state(allowed)
     return np.minimum(first, last)[:, None], last[:, None]
 
 
@@ -173,7 +172,7 @@ def _grow_block(n_states: list[int], neighbours: dict[int, set[int]], targets: l
         if all(
             len(clique) == 1
             or (
-                n_states[target] * math.prod([n_states[v] for v in clique]) <= _MAX_CLIQUE_CELLS
+                n_states[target] * math.prod([n_states[v] for v in clique]) <= _MAX_CLIQUE_ENTRIES
                 and all(clique - neighbours[v] == {v} for v in clique)
             )
             for clique in contacts.values()

@@ -81,19 +81,23 @@ class MonteCarlo:
                 if len(rows := group[block]):
                     is_shared = seeds is None or len(seeds) == 1
                     key = (seed, level, 0 if is_shared else int(rows[0]))
-                    noise = _Noise(np.random.default_rng(key), 1 if is_shared else len(rows))
+                    streams = _Streams(np.random.default_rng(key), 1 if is_shared else len(rows))
                     scores = unary[rows], of_rows(tables, rows)
-                    result.store(rows, self._estimate(*scores, noise, detail, level, size))
+                    result.store(rows, self._estimate(*scores, streams, detail, level, size))
         return result
 
     def _estimate(
-        self, unary: Array, tables: Array, noise: "_Noise", detail: Detail, level: int, size: int
+        self,
+        unary: Array,
+        tables: Array,
+        streams: "_Streams",
+        detail: Detail,
+        level: int,
+        size: int,
     ) -> Estimate:
         graph, kind, effort = self.graph, self._kind, _EFFORTS[level]
-        found, uniforms = (
-            Estimate.zeros(graph, len(unary), detail, size),
-            noise.of(N_ISLANDS * effort.chains),
-        )
+        found = Estimate.zeros(graph, len(unary), detail, size)
+        uniforms = streams.of(N_ISLANDS * effort.chains)
         n_warming, n_reading = effort.warming * kind.n_warming, int(effort.reading * kind.n_reading)
         n_warming *= _LOG_Z_WARMING if detail is Detail.LOG_PARTITION else 1
         chains, log_weights = self._annealing.couple(
@@ -112,7 +116,7 @@ class MonteCarlo:
             error = island_error(shares) + 3 / (codes.shape[1] * n_reading)
             found.beliefs.unary[:] = shares.mean(axis=1) * (log_z > -np.inf)[:, None]
         n_sweeps = kind.n_warming * effort.warming
-        missed, ends = self._scout(unary, tables, codes, shares.mean(axis=1), noise, n_sweeps)
+        missed, ends = self._scout(unary, tables, codes, shares.mean(axis=1), streams, n_sweeps)
         if detail is Detail.LOG_PARTITION:
             log_z = np.maximum(log_z, _log_weight(graph, unary, tables, ends))
         found.beliefs.log_partition[:] = log_z
@@ -132,7 +136,7 @@ class MonteCarlo:
         tables: Array,
         codes: Array,
         shares: Array,
-        noise: "_Noise",
+        streams: "_Streams",
         n_sweeps: int,
     ) -> tuple[Array, Array]:
         """`missed_odds` (n,), and the outcomes (n, chains, m) at which these chains end.
@@ -144,7 +148,7 @@ class MonteCarlo:
         settled = codes[:, :: codes.shape[1] // _N_SETTLED]
         starts = np.concatenate([settled, first, (first + last + 1) // 2, last], axis=1)
         chains = self._kind(self.graph, unary, softened(unary, tables), starts)
-        uniforms, finite = noise.of(starts.shape[1]), np.where(np.isinf(unary), 0.0, unary)
+        uniforms, finite = streams.of(starts.shape[1]), np.where(np.isinf(unary), 0.0, unary)
         chains.advance(uniforms, n_sweeps // 2, mirrors=False)
         before = chains.unary_scores(finite) + chains.table_scores()
         scout_shares = chains.read(uniforms, n_sweeps // 2, mirrors=False).shares
@@ -152,7 +156,7 @@ class MonteCarlo:
         return missed_odds(shares, scout_shares, scores, _N_SCOUTS), chains.codes
 
 
-class _Noise(NamedTuple):
+class _Streams(NamedTuple):
     """Random numbers: one stream that all rows share, or one for each."""
 
     generator: np.random.Generator

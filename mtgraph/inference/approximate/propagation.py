@@ -10,11 +10,7 @@ import itertools
 import numpy as np
 from scipy import sparse
 
-from mtgraph.inference.approximate.couplings import (
-    of_rows,
-    strengths,
-    sum_into,
-)
+from mtgraph.inference.approximate.couplings import of_rows, strengths, sum_into
 from mtgraph.inference.engine import Beliefs
 from mtgraph.inference.exact.junction import JunctionTree
 from mtgraph.inference.graph import FactorGraph
@@ -39,9 +35,9 @@ def applies_to(graph: FactorGraph) -> bool:
 def errors(graph: FactorGraph, tables: Array) -> tuple[Array, Array]:
     """(rows,) twice: the error of Bethe's log Z, and of the marginals. Infinite if they may be far.
 
-    That is unless all other targets together sway each target too little to flip it. Influence
-    then dies out along every loop: propagation has one fixed point, near the truth. What it leaves
-    out is a term for each loop, of at most the product of its sways (Chertkov and Chernyak 2006).
+    They are finite where the influences of each target's neighbours sum to well below 1, as in
+    Dobrushin's condition. Propagation then has one fixed point, near the truth. It leaves out a
+    term for each loop, of at most the product of its influences (Chertkov and Chernyak 2006).
     """
     (n, _), m = tables.shape, graph.n_targets
     moderate = np.abs(tables).max(axis=1, initial=0) <= _MAX_SCORE
@@ -60,9 +56,8 @@ def errors(graph: FactorGraph, tables: Array) -> tuple[Array, Array]:
     is_weak = moderate & (influence <= _MAX_INFLUENCE)
     of_marginals = np.where(is_weak, 0.075 * influence**2 + 10 * _TOLERANCE, np.inf)
     short_loops = (triangles + quadrangles).reshape(n, m).sum(axis=1)
-    return short_loops / (
-        1 - np.minimum(influence, _MAX_INFLUENCE) ** 2
-    ) + of_marginals, of_marginals
+    all_loops = short_loops / (1 - np.minimum(influence, _MAX_INFLUENCE) ** 2)
+    return all_loops + of_marginals, of_marginals
 
 
 class Propagation:
@@ -73,9 +68,9 @@ class Propagation:
         copies = FactorGraph(graph.n_states[graph.members], scopes)
         self._factors = JunctionTree(copies, list(range(copies.n_targets)))
         self._targets = JunctionTree(FactorGraph(graph.n_states), list(range(graph.n_targets)))
-        self._first_states = np.repeat(copies.unary_starts[:-1], copies.n_states)
+        self._first_states = np.arange(copies.n_unary) - copies.code_of_state
         self._originals = np.repeat(graph.unary_starts[graph.members], copies.n_states)
-        self._originals += np.arange(copies.n_unary) - self._first_states
+        self._originals += copies.code_of_state
 
     def run(self, unary: Array, tables: Array) -> tuple[Beliefs, Array]:
         """Beliefs with Bethe's log Z, and whether each row converged (n,)."""

@@ -1,7 +1,7 @@
 """Gibbs sampling for dense pairwise graphs of binary targets, whose tractable blocks would be tiny.
 
 Each target's *field*, what the others add to its log-odds, is kept up to date, so only a target
-that flips costs more than a glance.
+that flips costs more than one comparison.
 """
 
 import numpy as np
@@ -153,14 +153,12 @@ def _flip(
     # A target flips where its sign, which is 1 while it is off, times its field passes its limit.
     field, signs, limits = np.empty(m, on.dtype), np.empty(m, on.dtype), np.empty(m, on.dtype)
     for row in range(n):
-        own, stream = couplings[min(row, len(couplings) - 1)], min(row, len(thresholds) - 1)
+        matrix, stream = couplings[min(row, len(couplings) - 1)], min(row, len(thresholds) - 1)
         logit, scale = logits[row], F(1) / weights[row]
         for chain in range(n_chains):
             for target in range(m):
-                field[target], signs[target] = (
-                    fields[row, chain, target],
-                    1 - 2 * on[row, chain, target],
-                )
+                field[target] = fields[row, chain, target]
+                signs[target] = 1 - 2 * on[row, chain, target]
             for sweep in range(thresholds.shape[2]):
                 for target in range(m):
                     threshold = thresholds[stream, chain, sweep, target]
@@ -170,7 +168,7 @@ def _flip(
                     if sign * field[target] > limits[target]:
                         signs[target] = -sign
                         for other in range(m):
-                            field[other] += sign * own[target, other]
+                            field[other] += sign * matrix[target, other]
                 for target in range(m if len(sums) else 0):
                     score = F(logit[target] + field[target])
                     # exp(-|score|) as a 64th power, which vectorises
@@ -184,7 +182,5 @@ def _flip(
                     sums[row, chain, 2, target] += F(signs[target] < 0)
                     sums[row, chain, 3, target] += likelier * likelier * odds
             for target in range(m):
-                fields[row, chain, target], on[row, chain, target] = (
-                    field[target],
-                    signs[target] < 0,
-                )
+                fields[row, chain, target] = field[target]
+                on[row, chain, target] = signs[target] < 0

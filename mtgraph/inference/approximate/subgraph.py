@@ -3,39 +3,39 @@
 import numpy as np
 
 from mtgraph._util.jit import kernel
-from mtgraph.inference.graph import FactorGraph
+from mtgraph.inference.graph import FactorGraph, runs
 from mtgraph.rows import Array
 
 
 class Subgraph:
-    """The `free` (m,) targets of `whole`, with the factors that touch them.
+    """The `free` (m,) targets of `full`, with the factors that touch them.
 
     Attributes
     ----------
     graph : FactorGraph
         Over the free targets. A factor with one free target is folded into its unary scores.
     targets, states : arrays
-        The free targets, and their unary entries, in `whole`.
+        The free targets, and their unary entries, in `full`.
     factors : array
-        The factors of `whole` with a free target.
+        The factors of `full` with a free target.
     """
 
-    def __init__(self, whole: FactorGraph, free: Array) -> None:
+    def __init__(self, full: FactorGraph, free: Array) -> None:
         self.targets = np.flatnonzero(free)
-        self.states = np.flatnonzero(np.repeat(free, whole.n_states))
-        is_free = free[whole.members]
-        arity = np.bincount(whole.member_factors[is_free], minlength=len(whole.scopes))
+        self.states = np.flatnonzero(np.repeat(free, full.n_states))
+        is_free = free[full.members]
+        arity = np.bincount(full.member_factors[is_free], minlength=len(full.scopes))
         self.factors = np.flatnonzero(arity)
-        renamed = (np.cumsum(free) - 1)[whole.members[is_free]]
+        renamed = (np.cumsum(free) - 1)[full.members[is_free]]
         ends = np.cumsum(arity)
         scopes = [
             renamed[end - k : end] for end, k in zip(ends[arity > 1], arity[arity > 1], strict=True)
         ]
-        self.graph = FactorGraph(whole.n_states[free], tuple(map(tuple, scopes)))
+        self.graph = FactorGraph(full.n_states[free], tuple(map(tuple, scopes)))
 
-        self._given = whole.strides[self.factors].multiply(~free).tocsr().astype(np.intp)
+        self._given = full.strides[self.factors].multiply(~free).tocsr().astype(np.intp)
         self._given.eliminate_zeros()
-        self._owners, local, self._offsets = _free_entries(whole, self.factors, free)
+        self._owners, local, self._offsets = _free_entries(full, self.factors, free)
         self._owner_starts = np.searchsorted(self._owners, np.arange(len(self.factors) + 1))
         starts = np.empty(len(arity), np.intp)
         starts[arity == 1] = self.graph.unary_starts[renamed[ends[arity == 1] - 1]]
@@ -63,18 +63,17 @@ class Subgraph:
         return flat[:, :n_unary], flat[:, n_unary:]
 
 
-def _free_entries(whole: FactorGraph, factors: Array, free: Array) -> tuple[Array, Array, Array]:
+def _free_entries(full: FactorGraph, factors: Array, free: Array) -> tuple[Array, Array, Array]:
     """Each entry of `factors` whose given targets are in state 0: owner, rank there and place."""
-    lengths = np.where(free[whole.members], whole.n_states[whole.members], 1)
-    sizes = np.multiply.reduceat(lengths, whole.member_starts[:-1])[factors]
-    owners = np.repeat(np.arange(len(factors)), sizes)
-    local = np.arange(len(owners)) - (np.cumsum(sizes) - sizes)[owners]
+    lengths = np.where(free[full.members], full.n_states[full.members], 1)
+    sizes = np.multiply.reduceat(lengths, full.member_starts[:-1])[factors]
+    owners, local = runs(sizes)
     factor = factors[owners]
-    offsets, rest = whole.table_starts[factor], local
-    member = whole.member_starts[factor + 1] - 1
+    offsets, rest = full.table_starts[factor], local
+    member = full.member_starts[factor + 1] - 1
     while rest.any():  # peel the digits off, last axis first
         rest, state = np.divmod(rest, lengths[member])
-        offsets += state * whole.member_strides[member]
+        offsets += state * full.member_strides[member]
         member = np.maximum(member - 1, 0)
     return owners, local, offsets
 
@@ -92,10 +91,10 @@ def _add_slices(
     entry_starts, offsets, places = entries
     for outcome in range(len(codes)):
         row = outcome * len(weights) // len(codes)
-        own, weight = min(row, len(tables) - 1), weights[row]
+        source, weight = min(row, len(tables) - 1), weights[row]
         for factor in range(len(entry_starts) - 1):
             base = 0
             for k in range(given_starts[factor], given_starts[factor + 1]):
                 base += codes[outcome, targets[k]] * strides[k]
             for k in range(entry_starts[factor], entry_starts[factor + 1]):
-                flat[outcome, places[k]] += weight * tables[own, base + offsets[k]]
+                flat[outcome, places[k]] += weight * tables[source, base + offsets[k]]

@@ -187,20 +187,13 @@ class _Compiler:
         return elimination.order
 
     def _add_constraints(self, constraints: Constraints) -> None:
-        matrix, (targets, codes), n_states = (
-            constraints.matrix,
-            constraints.entries,
-            self.graph.n_states,
-        )
-        for row, (lower, upper) in enumerate(
-            zip(constraints.lower, constraints.upper, strict=True)
-        ):
+        matrix, (targets, codes) = constraints.matrix, constraints.entries
+        for row, (lower, upper) in enumerate(np.c_[constraints.lower, constraints.upper]):
             terms: dict[int, Array] = {}
             for entry in range(*matrix.indptr[row : row + 2]):
                 target = int(targets[entry])
-                terms.setdefault(target, np.zeros(n_states[target]))[codes[entry]] += matrix.data[
-                    entry
-                ]
+                by_state = terms.setdefault(target, np.zeros(self.graph.n_states[target]))
+                by_state[codes[entry]] += matrix.data[entry]
             # A bound that cannot be missed is dropped, which lets `_settled` merge more entries.
             lower = lower if sum(map(min, terms.values())) < lower - SLACK else -np.inf
             upper = upper if sum(map(max, terms.values())) > upper + SLACK else np.inf

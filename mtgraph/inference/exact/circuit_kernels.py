@@ -130,8 +130,8 @@ def sums(
     log_z, of_roots = np.full(n, -np.inf), np.zeros((n, len(roots)))
     expected, flows = np.zeros((n, len(weights), n_wanted)), np.empty(len(values))
     for row in range(n):
-        own_tables = tables[min(row, len(tables) - 1)]
-        _sum_upward(edges, roots, groups, unary[row], own_tables, values, shares)
+        row_tables = tables[min(row, len(tables) - 1)]
+        _sum_upward(edges, roots, groups, unary[row], row_tables, values, shares)
         for root in roots:
             log_z[row] = np.logaddexp(log_z[row], values[root])
         if log_z[row] == -np.inf:
@@ -181,8 +181,8 @@ def samples(
     codes = np.zeros((len(unary), uniforms.shape[1], uniforms.shape[2]), np.intp)
     owners, stack = _owners(unary_starts), np.empty(len(values), np.intp)
     for row in range(len(unary) if len(roots) else 0):
-        own_tables = tables[min(row, len(tables) - 1)]
-        _sum_upward(edges, roots, groups, unary[row], own_tables, values, shares)
+        row_tables = tables[min(row, len(tables) - 1)]
+        _sum_upward(edges, roots, groups, unary[row], row_tables, values, shares)
         for draw in range(uniforms.shape[1] if values[roots[0]] > -np.inf else 0):
             stack[0], levels = roots[0], uniforms[min(row, len(uniforms) - 1), draw]
             _descend(edges, n_leaves, shares, levels, stack, owners, codes[row, draw])

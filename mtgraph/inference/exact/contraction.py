@@ -29,7 +29,7 @@ from mtgraph.rows import BLOCK_CELLS, Array, stop_if_cancelled
 # The largest log(scale * outside scale / Z) that is harmless. The bound is for one entry of a sum;
 # 1e-40 leaves room for all entries of all sums.
 _SAFE_GAP = math.log(1e-40 / FLOOR)
-_LARGE_CELLS = 2**25
+_LARGE_MEMORY = 2**25
 _large_workspaces = threading.Semaphore(2)  # however many threads there are
 
 
@@ -109,9 +109,9 @@ class Contraction:
     def _slices(self, unary: Array, tables: Array) -> Iterator[tuple[int, int, "_Slice"]]:
         """Each slice of each row, with their numbers. They share their memory."""
         unary, tables = self.graph.kernel_inputs(unary, tables)
-        ones, n_cells = np.zeros(self.graph.n_unary), self._program.n_cells
-        with _large_workspaces if n_cells > _LARGE_CELLS else nullcontext():
-            memory = workspace(n_cells)
+        ones, memory_size = np.zeros(self.graph.n_unary), self._program.memory_size
+        with _large_workspaces if memory_size > _LARGE_MEMORY else nullcontext():
+            memory = workspace(memory_size)
             for row in range(len(unary)):
                 scores = np.concatenate([unary[row], tables[min(row, len(tables) - 1)], ones])
                 for number, states in enumerate(np.ndindex(*self._slice_shape)):
@@ -142,7 +142,7 @@ class _Slice:
             values = np.exp(values)
             too_small = (values < FLOOR) & (self._scores > -np.inf)
             values[too_small], self._raised = FLOOR, too_small.any()
-        memory[program.cells], memory[program.starts[: len(self._tops)] - 1] = values, 0.0
+        memory[program.addresses], memory[program.starts[: len(self._tops)] - 1] = values, 0.0
         self._raised |= program.upward.run(memory, arithmetic)
         log_scale, root = memory[program.starts[-1] - 1 : program.starts[-1] + 1]
         return log_scale + self._logs(root) + self._tops.sum()
@@ -161,7 +161,9 @@ class _Slice:
             log_z = self.collect(LOG)
             self._distribute()
         program = self._program
-        shares = np.exp(self._below_top(self._scores + self._logs(self._memory[program.cells]))[0])
+        shares = np.exp(
+            self._below_top(self._scores + self._logs(self._memory[program.addresses]))[0]
+        )
         return log_z, shares / np.add.reduceat(shares, program.firsts)[program.owners]
 
     def sample(self, uniforms: Array) -> Array:

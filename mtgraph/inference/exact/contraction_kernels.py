@@ -1,6 +1,6 @@
 """Run a contraction tree's instructions on one row, within one array of `memory`.
 
-A table lies at an offset of `memory`, and the cell before it holds the log of its scale. Three
+A table lies at an offset of `memory`, and the entry before it holds the log of its scale. Three
 kinds of arithmetic share the instructions:
 
 - SCALED holds weights, divided by the table's largest. A positive weight is never stored below

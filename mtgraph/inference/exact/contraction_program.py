@@ -13,7 +13,7 @@ import numpy as np
 from mtgraph.inference.exact import contraction_kernels as kernels
 from mtgraph.inference.exact.contraction_kernels import COPY, LEFT, MOVE, NEITHER, PRODUCT, RIGHT
 from mtgraph.inference.exact.contraction_tree import ContractionTree, Network, leaf_scopes
-from mtgraph.inference.graph import FactorGraph
+from mtgraph.inference.graph import FactorGraph, runs, strides_of
 from mtgraph.rows import Array, stop_if_cancelled
 
 Axes = list[int]
@@ -29,12 +29,12 @@ class Program:
 
     Attributes
     ----------
-    n_cells : int
-        The size of the memory that they work in.
+    memory_size : int
+        The entries of the array that they work in.
     starts : array
         Where each table lies in it: the leaves, then the steps' results, and last the root.
     upward, downward : Pass
-    cells, entries, owners, firsts : arrays
+    addresses, entries, owners, firsts : arrays
         Each leaf entry's place in memory; its place in the graph's layout, in the first slice (the
         tables of ones follow the layout); its leaf; and each leaf's first entry.
     slice_strides : (leaves, sliced targets)
@@ -51,7 +51,7 @@ class Program:
         room = (np.array([*sizes, max(sizes)]) + 8) // 8 * 8  # with a scale, in whole cache lines
         *starts, product, spare = (8 + np.cumsum([0, *room])).tolist()
         self.starts = np.array(starts)
-        self.n_cells = spare + max(min(sizes[a], sizes[b]) for a, b in tree.steps)
+        self.memory_size = spare + max(min(sizes[a], sizes[b]) for a, b in tree.steps)
 
         # `made` is each table's axes as it arises, and `stored` as it is kept.
         made, stored = [[v for v in scope if v not in tree.sliced] for scope in scopes], {}
@@ -96,16 +96,13 @@ class Program:
             kernels.trace(*self._tracing, memory, arithmetic, uniforms[part], codes[part])
         return codes
 
-    def _strides(self, axes: Axes | tuple[int, ...]) -> dict[int, int]:
-        strides, stride = {}, 1
-        for target in reversed(axes):
-            strides[target] = stride
-            stride *= self._n_states[target]
-        return strides
-
     def _reordering(self, source: Axes, result: Axes) -> tuple[int, int, int, int]:
         """A MOVE's size and its range of axes."""
-        before, after, first = self._strides(source), self._strides(result), len(self._axes)
+        before, after, first = (
+            strides_of(self._n_states, source),
+            strides_of(self._n_states, result),
+            len(self._axes),
+        )
         tile = [v for v in after if min(before[v], after[v]) < _RUN]
         outer = [v for v in after if v not in tile]
         self._axes += [(self._n_states[v], before[v], after[v]) for v in tile + outer]
@@ -117,7 +114,7 @@ class Program:
     ) -> None:
         parts, shifts, start = [], [], 0
         for leaf, scope in enumerate(scopes):
-            strides, entries = self._strides(scope), np.array([start])
+            strides, entries = strides_of(self._n_states, scope), np.array([start])
             for target in stored[leaf]:
                 steps = strides[target] * np.arange(self._n_states[target])
                 entries = np.add.outer(entries, steps).ravel()
@@ -126,9 +123,8 @@ class Program:
             start += strides[scope[0]] * self._n_states[scope[0]]
         sizes = np.array([len(part) for part in parts])
         self.entries, self.firsts = np.concatenate(parts), np.cumsum(sizes) - sizes
-        self.owners = np.repeat(np.arange(len(scopes)), sizes)
-        self.cells = (self.starts[: len(scopes)] - self.firsts)[self.owners]
-        self.cells += np.arange(len(self.owners))
+        self.owners, places = runs(sizes)
+        self.addresses = self.starts[self.owners] + places
         self.slice_strides = np.array(shifts, np.intp)
 
 

@@ -81,10 +81,10 @@ class Network:
         table = 0
         while table < len(self.scopes):
             if table in self.left:
-                own = self.size(self.scopes[table])
+                n_entries = self.size(self.scopes[table])
                 near = (itertools.islice(self.holders[v], _FEW_HOLDERS) for v in self.scopes[table])
                 for other in sorted(set(itertools.chain(*near)) - {table}):
-                    larger = max(own, self.size(self.scopes[other]))
+                    larger = max(n_entries, self.size(self.scopes[other]))
                     if self.size(self.result(table, other)) <= larger <= _SMALL_TABLE:
                         self.multiply(table, other)
                         break
@@ -129,7 +129,7 @@ class TreeSearch:
 
     @classmethod
     def start(cls, graph: FactorGraph, limit: float, *, effort: float) -> Self:
-        """From the best order that `effort` finds. Past `limit` cells, `IntractableError`."""
+        """From the best order that `effort` finds. Past `limit` entries, `IntractableError`."""
         absorbed = Network(graph.n_states.tolist(), leaf_scopes(graph))
         absorbed.absorb()
         leaves = [tuple(sorted(absorbed.scopes[table])) for table in sorted(absorbed.left)]

@@ -15,14 +15,14 @@ import numpy as np
 from mtgraph.inference.engine import Beliefs, Detail
 from mtgraph.inference.exact import junction_kernels as kernels
 from mtgraph.inference.exact.junction_kernels import ADD, COPY, ELIMINATE
-from mtgraph.inference.graph import FactorGraph
+from mtgraph.inference.graph import FactorGraph, strides_of
 from mtgraph.rows import BLOCK_CELLS, Array, stop_if_cancelled
 
 _VECTOR_LANES = 32
 _MAX_LANES = 224
 _ROUNDING = 1e-16
-_CACHED_CELLS = 2**20
-_MAX_WORK_CELLS = 2**23  # unless a single row needs more
+_CACHED_ENTRIES = 2**20
+_MAX_WORKSPACE = 2**23  # unless a single row needs more
 _this_thread = threading.local()
 
 
@@ -37,16 +37,16 @@ class JunctionTree:
     def __init__(self, graph: FactorGraph, order: list[int]) -> None:
         program = _Program(graph, order)
         self.graph = graph
-        self.n_cells = program.n_cells + 1  # and a line of scratch
-        self.cost = self.n_cells / 2  # about the entries of its cliques
+        self.n_entries = program.n_entries + 1  # and a line of scratch
+        self.cost = self.n_entries / 2  # about the entries of its cliques
         self._steps = np.array(program.steps, np.intp).reshape(-1, 9)
         self._axes = np.array(program.axes, np.intp).reshape(-1, 2)
         self._eliminations = self._steps[self._steps[:, 0] == ELIMINATE]
         self._largest = int(np.max(self._steps[:, 3] * self._steps[:, 7], initial=1))
         self._root = graph.n_unary + graph.n_table
-        vectors = max(min(_CACHED_CELLS // self.n_cells, _MAX_LANES) // _VECTOR_LANES, 1)
-        self._lanes = max(min(vectors * _VECTOR_LANES, _MAX_WORK_CELLS // self.n_cells), 1)
-        groups = BLOCK_CELLS // (self._lanes * max(graph.n_unary, self.n_cells // 64, 64))
+        vectors = max(min(_CACHED_ENTRIES // self.n_entries, _MAX_LANES) // _VECTOR_LANES, 1)
+        self._lanes = max(min(vectors * _VECTOR_LANES, _MAX_WORKSPACE // self.n_entries), 1)
+        groups = BLOCK_CELLS // (self._lanes * max(graph.n_unary, self.n_entries // 64, 64))
         self.work_per_row = BLOCK_CELLS // (self._lanes * max(groups, 1))
 
     def exact_rows(self, unary: Array, tables: Array, detail: Detail = Detail.UNARY) -> Array:
@@ -90,7 +90,7 @@ class JunctionTree:
         """(n, m + 1) for binary targets, from the Fourier transform of the number that are on."""
         n_counts = self.graph.n_targets + 1
         roots = np.exp(-2j * np.pi * np.fft.rfftfreq(n_counts))
-        n_passes = -(-len(roots) // int(np.clip(_MAX_WORK_CELLS // 2 // self.n_cells, 1, 64)))
+        n_passes = -(-len(roots) // int(np.clip(_MAX_WORKSPACE // 2 // self.n_entries, 1, 64)))
         passes = np.array_split(roots, n_passes)
         spectrum = np.empty((len(unary), len(roots)), complex)
         for rows, work, places in self._collect(unary, tables):
@@ -110,7 +110,7 @@ class JunctionTree:
         unary, tables = self.graph.kernel_inputs(unary, tables)
         filled = len(unary) if len(unary) < 8 else -(-len(unary) // 8) * 8  # whole vectors
         lanes = max(min(self._lanes, filled), 1)
-        work = workspace(self.n_cells * lanes).reshape(self.n_cells, lanes)
+        work = workspace(self.n_entries * lanes).reshape(self.n_entries, lanes)
         places = np.empty(self._largest, np.uint32)
         for start in range(0, len(unary), lanes):
             kernels.load(unary, start, work, 0)
@@ -143,7 +143,7 @@ def workspace(size: int) -> Array:
     if len(memory) < size:
         memory = np.empty(size + 8)
         memory = memory[-memory.ctypes.data % 64 // 8 :]
-        if size <= _MAX_WORK_CELLS:
+        if size <= _MAX_WORKSPACE:
             _this_thread.memory = memory
     return memory[:size]
 
@@ -161,7 +161,7 @@ class _Program:
         self.n_states: list[int] = graph.n_states.tolist()
         self.steps: list[tuple[int, ...]] = []
         self.axes: list[tuple[int, int]] = []
-        self.n_cells = 0
+        self.n_entries = 0
         buckets = [[self._allocate((target,))] for target in range(graph.n_targets)]
         rank = np.argsort(order).tolist().__getitem__
         for scope in graph.scopes:
@@ -175,16 +175,11 @@ class _Program:
                 self._broadcast(ADD, root, message)
 
     def _allocate(self, scope: tuple[int, ...]) -> _Table:
-        table = _Table(math.prod([self.n_states[target] for target in scope]), self.n_cells, scope)
-        self.n_cells += table.size
+        table = _Table(
+            math.prod([self.n_states[target] for target in scope]), self.n_entries, scope
+        )
+        self.n_entries += table.size
         return table
-
-    def _strides(self, table: _Table) -> dict[int, int]:
-        strides, stride = {}, 1
-        for target in reversed(table.scope):
-            strides[target] = stride
-            stride *= self.n_states[target]
-        return strides
 
     def _combine(self, tables: list[_Table]) -> _Table:
         """Add tables up, small ones first, so that a clique costs about twice its size."""
@@ -201,7 +196,7 @@ class _Program:
         return total
 
     def _broadcast(self, kind: int, table: _Table, operand: _Table) -> None:
-        strides, first = self._strides(operand), len(self.axes)
+        strides, first = strides_of(self.n_states, operand.scope), len(self.axes)
         self.axes += [(self.n_states[v], strides.get(v, 0)) for v in reversed(table.scope)]
         self.steps.append(
             (kind, table.start, operand.start, operand.size, first, len(self.axes), 0, 0, 0)
@@ -209,7 +204,7 @@ class _Program:
 
     def _eliminate(self, table: _Table, target: int) -> _Table:
         message = self._allocate(tuple([other for other in table.scope if other != target]))
-        strides, first = self._strides(table), len(self.axes)
+        strides, first = strides_of(self.n_states, table.scope), len(self.axes)
         eliminated = target, self.n_states[target], strides.pop(target)
         self.axes += strides.items()
         step = ELIMINATE, table.start, message.start, message.size, first, len(self.axes)

@@ -79,16 +79,16 @@ def _locate(axes: Array, first: int, last: int, operand: int, places: Array) -> 
 
 
 @kernel
-def _reduce_binary(cells: Array, first: int, length: int, message: int, best: bool) -> None:
-    """`_reduce` for two states, whose cells are two successive runs of `length`."""
+def _reduce_binary(flat: Array, first: int, length: int, message: int, best: bool) -> None:
+    """`_reduce` for two states, whose entries are two successive runs of `length`."""
     off, on, out = np.uintp(first), np.uintp(first + length), np.uintp(message)  # no wraparound
     for k in range(np.uintp(length)):
-        a, b = cells[off + k], cells[on + k]
+        a, b = flat[off + k], flat[on + k]
         odds = 0.0 if best else _exp(-abs(a - b))
         likelier = 1 / (1 + odds)
-        cells[out + k] = (b if b > a else a) + _log1p(odds)
-        cells[off + k] = odds * likelier if b > a else likelier
-        cells[on + k] = likelier if b > a else odds * likelier
+        flat[out + k] = (b if b > a else a) + _log1p(odds)
+        flat[off + k] = odds * likelier if b > a else likelier
+        flat[on + k] = likelier if b > a else odds * likelier
 
 
 @kernel
@@ -137,7 +137,7 @@ def load(scores: Array, start: int, work: Array, first: int) -> None:
 @kernel
 def collect(steps: Array, axes: Array, places: Array, work: Array, best: bool) -> None:
     """The upward pass: sum-product, or max-product if `best`."""
-    lanes, cells = work.shape[1], work.reshape(-1)
+    lanes, flat = work.shape[1], work.reshape(-1)
     for step in range(len(steps)):
         kind, table, operand, size = steps[step, 0], steps[step, 1], steps[step, 2], steps[step, 3]
         if kind == ELIMINATE:
@@ -145,7 +145,7 @@ def collect(steps: Array, axes: Array, places: Array, work: Array, best: bool) -
             for outer in range(0, size, stride):
                 first, message = table + outer * states, operand + outer
                 if states == 2:
-                    _reduce_binary(cells, first * lanes, stride * lanes, message * lanes, best)
+                    _reduce_binary(flat, first * lanes, stride * lanes, message * lanes, best)
                     continue
                 for inner in range(stride):
                     _reduce(work, first + inner, states, stride, message + inner, best)
@@ -153,7 +153,7 @@ def collect(steps: Array, axes: Array, places: Array, work: Array, best: bool) -
         for entry in range(_locate(axes, steps[step, 4], steps[step, 5], operand, places)):
             source = places[entry]
             if lanes == 1:
-                cells[table + entry] = cells[source] + (cells[table + entry] if kind == ADD else 0)
+                flat[table + entry] = flat[source] + (flat[table + entry] if kind == ADD else 0)
             elif kind == COPY:
                 for lane in range(work.shape[1]):
                     work[table + entry, lane] = work[source, lane]
@@ -165,7 +165,7 @@ def collect(steps: Array, axes: Array, places: Array, work: Array, best: bool) -
 @kernel
 def distribute(steps: Array, axes: Array, places: Array, work: Array, root: int) -> None:
     """The downward pass: every table becomes the marginal distribution of its targets."""
-    lanes, cells = work.shape[1], work.reshape(-1)
+    lanes, flat = work.shape[1], work.reshape(-1)
     for lane in range(lanes):
         work[root, lane] = work[root, lane] > -np.inf
     for step in range(len(steps) - 1, -1, -1):
@@ -177,13 +177,13 @@ def distribute(steps: Array, axes: Array, places: Array, work: Array, root: int)
                     run = np.uintp((table + outer * states + state * stride) * lanes)
                     message = np.uintp((operand + outer) * lanes)
                     for k in range(np.uintp(stride * lanes)):
-                        cells[run + k] *= cells[message + k]
+                        flat[run + k] *= flat[message + k]
             continue
-        cells[operand * lanes : (operand + size) * lanes] = 0.0
+        flat[operand * lanes : (operand + size) * lanes] = 0.0
         for entry in range(_locate(axes, steps[step, 4], steps[step, 5], operand, places)):
             source = places[entry]
             if lanes == 1:
-                cells[source] += cells[table + entry]
+                flat[source] += flat[table + entry]
                 continue
             for lane in range(lanes):
                 work[source, lane] += work[table + entry, lane]
@@ -248,12 +248,8 @@ def expect_powers(
             for k in range(width):
                 powers[entry, k] = bases[k] if entry < n_unary and entry % 2 else 1
         for step in range(len(steps)):
-            kind, table, operand, stride = (
-                steps[step, 0],
-                steps[step, 1],
-                steps[step, 2],
-                steps[step, 8],
-            )
+            kind, table, operand = steps[step, 0], steps[step, 1], steps[step, 2]
+            stride = steps[step, 8]
             if kind == ELIMINATE:
                 for entry in range(steps[step, 3]):
                     off = table + 2 * entry - entry % stride

@@ -17,7 +17,7 @@ from mtgraph.inference.graph import FactorGraph
 from mtgraph.rows import Array
 
 _WIDEST = 48  # no budget reaches a clique of more targets
-_FEW_CELLS = 256  # below this, no better order would be noticed
+_LOW_COST = 256  # below this, no better order would be noticed
 _MAX_MIN_FILL_TARGETS = 4096  # min-fill's time and memory are quadratic
 _MAX_RUNS, _MAX_VISITS = 2000, 2**17
 _VISIT_COST = 2**10  # what min-fill spends on a target, counted so as to stay well below the saving
@@ -25,22 +25,22 @@ _VISIT_COST = 2**10  # what min-fill spends on a target, counted so as to stay w
 
 @dataclass
 class Elimination:
-    """An elimination order, followed until its tables hold more than `limit` cells in all."""
+    """An elimination order, followed until its tables hold more than `limit` entries in all."""
 
     n_states: list[int]
     neighbours: dict[int, set[int]]
     """Of the targets that are left."""
     limit: float
     order: list[int] = field(default_factory=list)
-    cells: int = 0
+    cost: int = 0
     width: int = 0
 
     def eliminate(self, target: int) -> bool:
         """Remove `target` and join its neighbours. False if that passes the limit."""
         others = self.neighbours[target]
-        self.cells += self.n_states[target] * math.prod([self.n_states[u] for u in others])
+        self.cost += self.n_states[target] * math.prod([self.n_states[u] for u in others])
         self.width = max(self.width, len(others))
-        if self.cells > self.limit:
+        if self.cost > self.limit:
             return False
         for other in others:
             self.neighbours[other] |= others
@@ -51,7 +51,7 @@ class Elimination:
 
     def branch(self, limit: float) -> "Elimination":
         neighbours = {target: set(others) for target, others in self.neighbours.items()}
-        return Elimination(self.n_states, neighbours, limit, self.order[:], self.cells, self.width)
+        return Elimination(self.n_states, neighbours, limit, self.order[:], self.cost, self.width)
 
     def follow(self, order: Iterable[int]) -> "Elimination":
         for target in order:
@@ -86,13 +86,13 @@ def too_wide(width: int) -> str:
 
 
 def best_elimination(graph: FactorGraph, limit: float, *, effort: float = math.inf) -> Elimination:
-    """The cheapest of several orders. If none fits in `limit` cells, `neighbours` is not empty.
+    """The cheapest of several orders. If none fits in `limit` entries, `neighbours` is not empty.
 
-    The search takes less work than the order's cells, and than `effort`.
+    The search takes less work than the order's cost, and than `effort`.
     """
     core = Elimination(graph.n_states.tolist(), neighbours_of(graph), limit)
     core.follow(core.by_degree(up_to=2))  # these never widen a graph
-    if not core.neighbours or core.cells > limit:
+    if not core.neighbours or core.cost > limit:
         return core
     best = core.branch(limit)
     best.follow(best.by_degree())
@@ -106,17 +106,17 @@ def best_elimination(graph: FactorGraph, limit: float, *, effort: float = math.i
     by_distance = csgraph.reverse_cuthill_mckee(graph.adjacency, symmetric_mode=True).tolist()
     for sweep in by_distance, range(graph.n_targets):  # these suit grids
         best = cheaper(sweep)
-    if _to_beat(best) > _FEW_CELLS and len(core.neighbours) <= _MAX_MIN_FILL_TARGETS:
-        best = cheaper(_best_min_fill(core, _to_beat(best) - core.cells, effort))
+    if _to_beat(best) > _LOW_COST and len(core.neighbours) <= _MAX_MIN_FILL_TARGETS:
+        best = cheaper(_best_min_fill(core, _to_beat(best) - core.cost, effort))
     return best
 
 
 def _to_beat(best: Elimination) -> float:
-    return best.limit if best.neighbours else best.cells
+    return best.limit if best.neighbours else best.cost
 
 
-def _best_min_fill(core: Elimination, cells: float, effort: float) -> list[int]:
-    """The best order found with fewer `cells`, or none."""
+def _best_min_fill(core: Elimination, cost: float, effort: float) -> list[int]:
+    """The best order found below `cost`, or none."""
     targets = np.array(list(core.neighbours))
     pairs = [(a, b) for a, others in core.neighbours.items() for b in others if a < b]
     edges = np.searchsorted(targets, np.array(pairs, np.intp).reshape(-1, 2))
@@ -124,12 +124,12 @@ def _best_min_fill(core: Elimination, cells: float, effort: float) -> list[int]:
     size = len(targets)
     best: list[int] = []
     for run in range(min(_MAX_RUNS, _MAX_VISITS // size)):
-        if (run - 1) * size * _VISIT_COST > min(cells, effort) or (run >= 32 and not best):
+        if (run - 1) * size * _VISIT_COST > min(cost, effort) or (run >= 32 and not best):
             break
         noise = rng.choice([0.01, 0.3, 1.0]) * rng.random(size)
-        order, found = _min_fill(edges, bits, noise, rng.choice([0.0, 0.3, 1.0]), float(cells))
-        if found < cells:
-            best, cells = targets[order].tolist(), found
+        order, found = _min_fill(edges, bits, noise, rng.choice([0.0, 0.3, 1.0]), float(cost))
+        if found < cost:
+            best, cost = targets[order].tolist(), found
     return best
 
 
@@ -137,7 +137,7 @@ def _best_min_fill(core: Elimination, cells: float, effort: float) -> list[int]:
 def _min_fill(
     edges: Array, bits: Array, noise: Array, size_weight: float, limit: float
 ) -> tuple[Array, float]:
-    """An order and its cells, abandoned at `limit`.
+    """An order and its cost, abandoned at `limit`.
 
     The next target has the least sum of its `noise`, `size_weight` times the bits of its
     neighbours, and its fill-in: the edges that it would add, each weighing its ends' bits' product.
@@ -148,7 +148,7 @@ def _min_fill(
     graph = linked, lists, degrees
     for edge in range(len(edges)):
         _link(graph, edges[edge, 0], edges[edge, 1], bits, size_weight, scores)
-    order, cells = np.zeros(n, np.intp), 0.0
+    order, cost = np.zeros(n, np.intp), 0.0
     for turn in range(n):
         target = 0
         for other in range(n):
@@ -157,8 +157,8 @@ def _min_fill(
         others, clique_bits = lists[target, : degrees[target]], bits[target]
         for a in others:
             clique_bits += bits[a]
-        order[turn], cells = target, cells + 2.0**clique_bits
-        if cells >= limit:
+        order[turn], cost = target, cost + 2.0**clique_bits
+        if cost >= limit:
             break
         for a in others:
             for b in others:
@@ -175,7 +175,7 @@ def _min_fill(
             lists[a, place] = lists[a, degrees[a]]
             scores[a] -= size_weight * bits[target]
         scores[target] = np.inf
-    return order, cells
+    return order, cost
 
 
 @kernel

@@ -105,7 +105,7 @@ def _plan(graph: FactorGraph, budget: float) -> JunctionTree | Contraction | str
     effort = _worth_a_search(graph)
     elimination = best_elimination(graph, _clique_limit(graph, budget), effort=effort)
     general = partial(_general_engine, graph, budget, elimination)
-    if not elimination.neighbours and SplitProduct.pays(graph, elimination.cells):
+    if not elimination.neighbours and SplitProduct.pays(graph, elimination.cost):
         return SplitProduct(graph, elimination.order, general)
     try:
         return general()
@@ -124,11 +124,11 @@ def _worth_a_search(graph: FactorGraph) -> float:
 def _general_engine(
     graph: FactorGraph, budget: float, elimination: Elimination
 ) -> JunctionTree | Contraction:
-    cells = math.inf if elimination.neighbours else elimination.cells
-    if cells > _worth_a_search(graph):
+    cost = math.inf if elimination.neighbours else elimination.cost
+    if cost > _worth_a_search(graph):
         with suppress(IntractableError):
-            tree = search_tree(graph, min(budget, cells), MAX_MESSAGES)
-            if tree.cost <= min(budget, cells - _ROW_OVERHEAD):
+            tree = search_tree(graph, min(budget, cost), MAX_MESSAGES)
+            if tree.cost <= min(budget, cost - _ROW_OVERHEAD):
                 return Contraction(graph, tree, budget)
     if elimination.neighbours:
         raise IntractableError(too_wide(elimination.width))

@@ -19,7 +19,7 @@ Layout = tuple[Array, Array, Array, Array, Array]
 
 
 class Reduction:
-    """What is left of `whole`, given its `allowed` states (n_unary,) and `tables` (n_table,).
+    """What is left of `full`, given its `allowed` states (n_unary,) and `tables` (n_table,).
 
     It serves all scores that forbid the same states and entries. With `split`, axes of rank one
     leave their tables, and it serves these `tables` only.
@@ -34,7 +34,7 @@ class Reduction:
     graph : FactorGraph
         Over the targets with several states left. Factors of one such target are folded away.
     targets : array
-        Those targets, in `whole`.
+        Those targets, in `full`.
     is_split : bool
         Whether an axis left its table, so that `beliefs` cannot give the tables' marginals.
 
@@ -48,46 +48,46 @@ class Reduction:
     """
 
     def __init__(
-        self, whole: FactorGraph, allowed: Array, tables: Array, *, split: bool = True
+        self, full: FactorGraph, allowed: Array, tables: Array, *, split: bool = True
     ) -> None:
-        members, firsts = whole.members, whole.unary_starts[:-1]
+        members, firsts = full.members, full.unary_starts[:-1]
         layout = (
-            *(whole.table_starts, whole.member_starts, whole.member_strides),
-            *(whole.n_states[members], firsts[members]),
+            *(full.table_starts, full.member_starts, full.member_strides),
+            *(full.n_states[members], firsts[members]),
         )
         allowed, tables = np.array(allowed, bool), np.require(tables, np.float64, ["C", "W"])
         _prune(layout, tables, allowed)
         self.possible = bool(np.logical_or.reduceat(allowed, firsts).all())
         if not self.possible:
-            allowed = np.isin(np.arange(whole.n_unary), firsts)
+            allowed = np.isin(np.arange(full.n_unary), firsts)
         n_left = np.add.reduceat(allowed, firsts, dtype=np.intp)
         is_free = n_left > 1
         # A pinned axis is read at one state, that of its factor's pivot, and leaves the table.
-        pinned, shifts = ~is_free[members], np.zeros(whole.n_unary)
+        pinned, shifts = ~is_free[members], np.zeros(full.n_unary)
         pivots = _pivots(layout, tables, allowed)
         if split and self.possible:
             _split(layout, tables, allowed, pivots, pinned, shifts)
         self.is_split = bool((pinned & is_free[members]).any())
 
         self.targets, renamed = np.flatnonzero(is_free), np.cumsum(is_free) - 1
-        arity = np.bincount(whole.member_factors[~pinned], minlength=len(whole.scopes))
+        arity = np.bincount(full.member_factors[~pinned], minlength=len(full.scopes))
         kept, ends = renamed[members[~pinned]].tolist(), np.cumsum(arity)
         spans = zip(ends[arity > 1].tolist(), arity[arity > 1].tolist(), strict=True)
         graph = FactorGraph(n_left[is_free], tuple(tuple(kept[e - k : e]) for e, k in spans))
-        self.graph, self._whole = graph, whole
+        self.graph, self._full = graph, full
 
         # Each entry that is still needed has a place in the new layout, or after it: a constant.
         constant = graph.n_unary + graph.n_table
         states = np.flatnonzero(allowed)
         varies = np.repeat(is_free, n_left)
         entries = np.flatnonzero(_needed(layout, allowed, pivots, pinned))
-        factors = np.searchsorted(whole.table_starts, entries, side="right") - 1
+        factors = np.searchsorted(full.table_starts, entries, side="right") - 1
         starts = np.full(len(arity), constant)
         starts[arity == 1] = graph.unary_starts[np.array(kept, np.intp)[ends[arity == 1] - 1]]
         starts[arity > 1] = graph.n_unary + graph.table_starts[:-1]
         ranks = np.arange(len(entries)) - np.searchsorted(factors, factors)
         state_places = np.where(varies, np.cumsum(varies) - 1, constant)
-        owners = np.repeat(np.arange(whole.n_targets), n_left)
+        owners = np.repeat(np.arange(full.n_targets), n_left)
         self._states = np.column_stack([states, owners, state_places])
         self._entries = np.column_stack([entries, factors, starts[factors] + ranks])
         self._codes, self._first_codes = states - firsts[owners], np.cumsum(n_left) - n_left
@@ -99,7 +99,7 @@ class Reduction:
     ) -> tuple[Array, Array, Array]:
         """A constant (n,) that log Z and every score lose; ``unary`` and ``tables`` for `graph`."""
         size, width = self.graph.n_unary, len(self._shifts)
-        unary, by_row = self._whole.kernel_inputs(unary, tables)
+        unary, by_row = self._full.kernel_inputs(unary, tables)
         of_states, of_tables = self._offsets(known)
         joint = _gather(by_row, self._entries, of_tables, width)
         flat = _gather(unary, self._states, of_states, width) + self._shifts + joint
@@ -107,13 +107,13 @@ class Reduction:
         return flat[:, -1], flat[:, :size], joint[0 if is_shared else slice(None), size:-1]
 
     def outcomes(self, codes: Array, known: Array | None = None) -> Array:
-        """(n, size, m): the outcomes of `whole` that `codes` (n, size, ·) of `graph` stand for."""
+        """(n, size, m): the outcomes of `full` that `codes` (n, size, ·) of `graph` stand for."""
         places = np.tile(self._first_codes, (*codes.shape[:-1], 1))
         places[..., self.targets] += codes
         return self._codes[places] + (0 if known is None else known[:, None])
 
     def beliefs(self, found: Beliefs, constant: Array, known: Array | None = None) -> Beliefs:
-        """Those of `whole`, from those of `graph`; without tables if `found` has ``empty(0)``."""
+        """Those of `full`, from those of `graph`; without tables if `found` has ``empty(0)``."""
         has_tables, size = found.tables.ndim == 2, self.graph.n_unary
         log_z, offsets = found.log_partition + constant, self._offsets(known)
         flat = np.ones((len(log_z), len(self._shifts)))
@@ -122,7 +122,7 @@ class Reduction:
             flat[:, size:-1] = found.tables
         flat[log_z == -np.inf] = 0.0
         result = Beliefs.zeros(
-            self._whole, len(log_z), Detail.TABLES if has_tables else Detail.UNARY
+            self._full, len(log_z), Detail.TABLES if has_tables else Detail.UNARY
         )
         _scatter(flat, self._states, offsets[0], result.unary)
         if has_tables:
@@ -131,13 +131,11 @@ class Reduction:
 
     def _offsets(self, known: Array | None) -> tuple[Array, Array]:
         """(n or 1, ·): how far the known states move each target's entries, and each factor's."""
-        whole = self._whole
+        full = self._full
         known = (
-            np.zeros((1, whole.n_targets), np.intp) if known is None else np.array(known, order="C")
+            np.zeros((1, full.n_targets), np.intp) if known is None else np.array(known, order="C")
         )
-        return known, _table_offsets(
-            whole.member_starts, whole.members, whole.member_strides, known
-        )
+        return known, _table_offsets(full.member_starts, full.members, full.member_strides, known)
 
 
 @kernel
@@ -155,9 +153,9 @@ def _gather(scores: Array, links: Array, offsets: Array, width: int) -> Array:
     """(n, width): add up `scores` by `links`, which are (entry, its owner, its new place)."""
     flat = np.zeros((max(len(scores), len(offsets)), width))
     for row in range(len(flat)):
-        own, moved = scores[min(row, len(scores) - 1)], offsets[min(row, len(offsets) - 1)]
+        of_row, moved = scores[min(row, len(scores) - 1)], offsets[min(row, len(offsets) - 1)]
         for link in range(len(links)):
-            flat[row, links[link, 2]] += own[links[link, 0] + moved[links[link, 1]]]
+            flat[row, links[link, 2]] += of_row[links[link, 0] + moved[links[link, 1]]]
     return flat
 
 

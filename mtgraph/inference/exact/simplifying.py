@@ -157,8 +157,7 @@ class Simplifying:
         bits, free = np.log2(np.maximum(n_left, 1)), n_left > 1
         is_dense = dense_core(graph, bits, self.budget).any(axis=1)
         for rows in _equal_rows(free, ~is_dense & (free.sum(axis=1) < graph.n_targets)):
-            states = np.arange(graph.n_unary) - np.repeat(graph.unary_starts[:-1], graph.n_states)
-            known = np.maximum.reduceat(allowed[rows] * states, graph.unary_starts[:-1], axis=1)
+            known = graph.last_state(allowed[rows])
             reduction = _without_known(graph, free[rows[0]].tobytes())
             yield rows, reduction, known * ~free[rows], min(self.budget, QUICK)
 

@@ -45,12 +45,12 @@ class SplitProduct(JunctionTree):
         return self._plan_general()
 
     @staticmethod
-    def pays(graph: FactorGraph, cells: int) -> bool:
-        """Whether this beats a junction tree whose cliques have `cells` entries."""
-        if cells < 1000 or graph.n_targets > 24 or max(map(len, graph.scopes), default=0) != 2:
+    def pays(graph: FactorGraph, n_entries: int) -> bool:
+        """Whether this beats a junction tree whose cliques have `n_entries`."""
+        if n_entries < 1000 or graph.n_targets > 24 or max(map(len, graph.scopes), default=0) != 2:
             return False
         outcomes = math.prod(graph.n_states.tolist())
-        return graph.n_unary <= 100 and outcomes <= min(16 * cells, 2**22)
+        return graph.n_unary <= 100 and outcomes <= min(16 * n_entries, 2**22)
 
     def log_partition(self, unary: Array, tables: Array) -> Array:
         if not _is_shared(tables):
@@ -132,8 +132,8 @@ class SplitProduct(JunctionTree):
         left, right = self._left, self._right
         sums = np.zeros((self.graph.n_unary,) * 2)
         sums[left.states, right.states] = left.on.T @ mass @ right.on
-        for half, own in (left, mass.sum(axis=1)), (right, mass.sum(axis=0)):
-            sums[half.states, half.states] = (half.on.T * own) @ half.on
+        for half, of_half in (left, mass.sum(axis=1)), (right, mass.sum(axis=0)):
+            sums[half.states, half.states] = (half.on.T * of_half) @ half.on
         return sums.ravel()[self._pairs]
 
 
@@ -149,9 +149,9 @@ class _Half:
 
     def scores(self, unary: Array, pairs: Array) -> Array:
         """(outcomes, n): the score within this half."""
-        own = unary[:, self.states].T
-        forbidden = np.isinf(own)  # kept out of the product, where 0 * -inf is NaN
-        scores = self.on @ np.where(forbidden, 0, own)
+        of_half = unary[:, self.states].T
+        forbidden = np.isinf(of_half)  # kept out of the product, where 0 * -inf is NaN
+        scores = self.on @ np.where(forbidden, 0, of_half)
         scores += ((self.on @ pairs[self.states, self.states]) * self.on).sum(axis=1)[:, None]
         if forbidden.any():
             scores[self.on @ forbidden > 0] = -np.inf
@@ -163,13 +163,13 @@ def _is_shared(tables: Array) -> bool:
 
 
 def _state_pairs(graph: FactorGraph) -> Array:
-    """For each table entry, its cell in the upper triangle of a matrix of states by states."""
-    cells = []
+    """For each table entry, its place in the upper triangle of a matrix of states by states."""
+    places = []
     for scope in graph.scopes:
         states = np.indices(graph.n_states[list(scope)].tolist()).reshape(len(scope), -1)
         states += graph.unary_starts[list(scope), None]
-        cells.append(states.min(axis=0) * graph.n_unary + states.max(axis=0))
-    return np.concatenate(cells)
+        places.append(states.min(axis=0) * graph.n_unary + states.max(axis=0))
+    return np.concatenate(places)
 
 
 def _exponentiate(scores: Array, axis: int | None) -> Array:

@@ -9,6 +9,7 @@ from mtgraph.data.targets import TargetSpace
 from mtgraph.distributions.kinds.factor import FactorProduct
 from mtgraph.inference import Engine, FactorGraph
 from mtgraph.inference.exact.split import SplitProduct
+from mtgraph.inference.graph import runs
 from mtgraph.rows import Array, Lazy, Matrix, linear_scores
 
 
@@ -27,8 +28,8 @@ class PairLayout:
         self.states = space.starts[self.owners] + self.codes
         widths, (a, b) = np.bincount(self.owners), edges.T
         first, sizes = np.cumsum(widths) - widths, widths[a] * widths[b]
-        self.edge_of_pair = edge = np.repeat(np.arange(len(edges)), sizes)
-        place = np.arange(len(edge)) - (np.cumsum(sizes) - sizes)[edge]
+        edge, place = runs(sizes)
+        self.edge_of_pair = edge
         down, across = np.divmod(place, widths[b[edge]])
         self.left, self.right = first[a[edge]] + down, first[b[edge]] + across
         within = self.codes[self.left] * space.n_states[b[edge]] + self.codes[self.right]

@@ -12,10 +12,10 @@ from mtgraph.inference.exact.reduction import Reduction
 from mtgraph.inference.graph import FactorGraph
 from mtgraph.rows import Array, stop_if_cancelled
 
-_MAX_CELLS = 2**22
+_MAX_ENTRIES = 2**22
 _FIRST_SIZE, _LEAST_SIZE = 256, 24  # annealing itself solves smaller blocks
 _PATIENCE = 3  # how often each target is in a block that gains nothing
-_WORK_PER_CELL, _WORK_PER_TARGET, _WORK_PER_ENTRY = 4, 2**16, 64
+_WORK_PER_CLIQUE_ENTRY, _WORK_PER_TARGET, _WORK_PER_ENTRY = 4, 2**16, 64
 
 
 def block_search(
@@ -31,11 +31,15 @@ def block_search(
         stop_if_cancelled()
         block = csgraph.breadth_first_order(graph.adjacency, tries.argmin())[0][: int(size)]
         found, cost = _best_on(block, graph, unary, tables, codes)
-        work -= _WORK_PER_CELL * cost + _WORK_PER_TARGET * size + _WORK_PER_ENTRY * graph.n_table
+        work -= (
+            _WORK_PER_CLIQUE_ENTRY * cost
+            + _WORK_PER_TARGET * size
+            + _WORK_PER_ENTRY * graph.n_table
+        )
         if found is None:
             size *= 0.8
             continue
-        if cost < _MAX_CELLS / 4 and len(block) == int(size):
+        if cost < _MAX_ENTRIES / 4 and len(block) == int(size):
             size *= 1.2
         tries[block[: len(block) // 2 + 1]] += 1  # those at the rim could hardly move
         if (better := graph.score(unary, tables, found[None])) > score:
@@ -51,9 +55,9 @@ def _best_on(
     allowed = np.repeat(is_free, graph.n_states) & (unary[0] > -np.inf)
     allowed[graph.unary_starts[:-1] + codes] = True
     reduction = Reduction(graph, allowed, tables[0], split=False)
-    elimination = best_elimination(reduction.graph, _MAX_CELLS, effort=0)
+    elimination = best_elimination(reduction.graph, _MAX_ENTRIES, effort=0)
     if elimination.neighbours:
         return None, 0
     tree = JunctionTree(reduction.graph, elimination.order)
     best = tree.mode(*reduction.scores(unary, tables[0])[1:])[0]
-    return reduction.outcomes(best[:, None])[0, 0], elimination.cells
+    return reduction.outcomes(best[:, None])[0, 0], elimination.cost

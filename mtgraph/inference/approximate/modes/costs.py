@@ -63,9 +63,7 @@ class Costs(NamedTuple):
 
     def cheapest_states(self, graph: FactorGraph) -> Array:
         """(n, m): each target's best state on its own."""
-        starts = graph.unary_starts[:-1]
-        codes = np.arange(graph.n_unary) - np.repeat(starts, graph.n_states)
-        return np.ascontiguousarray(np.maximum.reduceat(codes * (self.unary == 0), starts, axis=1))
+        return np.ascontiguousarray(graph.last_state(self.unary == 0))
 
 
 def _shortfall(scores: Array, starts: Array) -> Array:

@@ -26,12 +26,8 @@ def cut_mode(graph: FactorGraph, unary: Array, tables: Array) -> tuple[Array, Ar
         leaving, entering = sum_into(couplings, a, m), sum_into(couplings, b, m)
         gains = (logits(unary) + linear)[attractive] + leaving
         bound = 2 * (leaving + entering)  # a larger gain decides its target all the same
-        gains = np.clip(
-            gains,
-            *np.multiply.outer(
-                [-1, 1], np.where(bound, bound, bound.max(axis=1, keepdims=True) + 1)
-            ),
-        )
+        bound = np.where(bound, bound, bound.max(axis=1, keepdims=True) + 1)
+        gains = np.clip(gains, -bound, bound)
         codes[attractive] = _source_side(gains, couplings, a, b)
     return codes, attractive
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, sparse
 
-from mtgraph.inference.graph import FactorGraph
+from mtgraph.inference.graph import FactorGraph, runs
 from mtgraph.rows import Array, stop_if_cancelled
 
 _INFEASIBLE = 2  # a status of scipy's solvers
@@ -118,12 +118,12 @@ def _interruptibly(solver: Callable[..., Any], **arguments: Any) -> optimize.Opt
 def _local_polytope(graph: FactorGraph) -> optimize.LinearConstraint:
     m, lengths = graph.n_targets, graph.n_states[graph.members]
     first_rows = m + np.cumsum(lengths) - lengths  # a row for each state of each member
-    members, places = _runs(np.diff(graph.table_starts)[graph.member_factors])
+    members, places = runs(np.diff(graph.table_starts)[graph.member_factors])
     slices = first_rows[members] + places // graph.member_strides[members] % lengths[members]
     entries = graph.n_unary + graph.table_starts[graph.member_factors[members]] + places
-    members, codes = _runs(lengths)
+    members, codes = runs(lengths)
     states = graph.unary_starts[graph.members[members]] + codes
-    rows = np.r_[_runs(graph.n_states)[0], slices, m + np.arange(len(states))]
+    rows = np.r_[runs(graph.n_states)[0], slices, m + np.arange(len(states))]
     columns = np.r_[np.arange(graph.n_unary), entries, states]
     signs = np.repeat([1.0, -1.0], [graph.n_unary + len(entries), len(states)])
     totals = np.arange(m + len(states)) < m
@@ -131,9 +131,3 @@ def _local_polytope(graph: FactorGraph) -> optimize.LinearConstraint:
         (signs, (rows, columns)), (len(totals), graph.n_unary + graph.n_table)
     )
     return optimize.LinearConstraint(matrix, totals, totals)
-
-
-def _runs(lengths: Array) -> tuple[Array, Array]:
-    """For runs of these `lengths`, end to end: each item's run, and its place in that run."""
-    runs = np.repeat(np.arange(len(lengths)), lengths)
-    return runs, np.arange(len(runs)) - (np.cumsum(lengths) - lengths)[runs]

@@ -1,7 +1,7 @@
 """Simulated annealing for dense pairwise graphs of labels, by Metropolis flips.
 
-Each label's field is kept up to date, so only a flip costs more than a glance. In 32-bit integers
-it is one short pass of vector instructions, and no rounding error builds up.
+Each label's field is kept up to date, so only a flip costs more than one comparison. In 32-bit
+integers it is one short pass of vector instructions, and no rounding error builds up.
 """
 
 import math
@@ -69,13 +69,13 @@ def _run(
     """Improve `best` and their `scores`. A flip may lose up to `slack` (sweeps, m) × `freezing`."""
     m = len(start)
     for row in range(len(best)):
-        own, free = min(row, len(matrices) - 1), np.flatnonzero(is_free[row]).astype(np.uint32)
-        fields, score, heat = linear[row].copy(), 0, freezing[own]
+        source, free = min(row, len(matrices) - 1), np.flatnonzero(is_free[row]).astype(np.uint32)
+        fields, score, heat = linear[row].copy(), 0, freezing[source]
         signs = np.ones(m, np.int32)  # what a flip would add to each label
         for label in range(m):
             if start[label] if is_free[row, label] else best[row, label] > 0:
                 score, signs[label] = score + fields[label], -1
-                fields += matrices[own, label]
+                fields += matrices[source, label]
         for sweep in range(len(slack)):
             for tried in free:
                 sign = signs[tried]
@@ -83,10 +83,10 @@ def _run(
                     score, signs[tried] = score + sign * fields[tried], -sign
                     if sign > 0:
                         for label in range(m):
-                            fields[label] += matrices[own, tried, label]
+                            fields[label] += matrices[source, tried, label]
                     else:
                         for label in range(m):
-                            fields[label] -= matrices[own, tried, label]
+                            fields[label] -= matrices[source, tried, label]
             if score > scores[row]:
                 scores[row] = score
                 for label in range(m):
