@@ -27,6 +27,8 @@ from mtgraph.rows import Array, Matrix, dense, map_blocks, stop_if_cancelled
 STAGE = 25  # trees between one look at the targets' errors and the next
 MAX_DENSE_VALUES = 2**26  # that sparse X is turned into
 MAX_STEP = 4.0  # of a leaf's logit
+RECENT_STAGES = 4
+MAX_MOVE = 0.2  # of a reused threshold, as a share of the gap between two rows
 TIE = 1.0001  # gains this close are equal, so that rounding errors choose no split
 
 
@@ -99,6 +101,8 @@ class Schedule(NamedTuple):
         The rows that choose its splits. All rows choose its steps.
     rate, penalty : float
         The share of each step that is taken, and λ.
+    n_reused : int
+        So many of the pool lie near splits that recent trees chose, which sharpens thresholds.
     """
 
     depth: int
@@ -108,6 +112,7 @@ class Schedule(NamedTuple):
     rate: float
     penalty: float
     is_logistic: bool
+    n_reused: int = 0
 
 
 class Booster:
@@ -165,6 +170,8 @@ class Booster:
     def _grow_stage(self, targets: Array) -> None:
         schedule, (n_trees, k) = self._schedule, targets.shape
         pools = self._X.draw(self._rows, (n_trees, schedule.n_tried), self._generator)
+        if self._stages and schedule.n_reused:
+            self._reuse_splits(pools)
         n_sampled = min(schedule.most_rows, len(self._rows))
         starts = self._generator.integers(len(self._rows), size=(n_trees, 1))
         samples = self._rows.take(starts + np.arange(n_sampled), mode="wrap")
@@ -177,6 +184,18 @@ class Booster:
         data = self._X.values, self._Y, self._weights
         _boost(*data, self._scores, pools, samples, schedule, stage)
         self._stages.append(stage)
+
+    def _reuse_splits(self, pools: Pools) -> None:
+        """Fill the start of each pool with recent splits, most of them moved only a little."""
+        generator, shape = self._generator, (len(pools.features), self._schedule.n_reused)
+        recent = self._stages[-RECENT_STAGES:]
+        features = np.concatenate([stage.features.ravel() for stage in recent])
+        thresholds = np.concatenate([stage.thresholds.ravel() for stage in recent])
+        drawn = generator.integers(len(features), size=shape)
+        one, other = self._X.values[generator.choice(self._rows, (2, *shape)), features[drawn]]
+        moves = MAX_MOVE * (one - other) * generator.random(shape) ** 3
+        pools.features[:, : shape[1]] = features[drawn]
+        pools.thresholds[:, : shape[1]] = thresholds[drawn] + moves
 
 
 class _Stage(NamedTuple):

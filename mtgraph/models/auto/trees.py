@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logit
+from scipy.special import log_expit, logit
 
 from mtgraph.distributions.outcomes import as_keys
 from mtgraph.fitting.boosting import BoostedTrees, Booster, Columns, Schedule
@@ -21,6 +21,7 @@ from mtgraph.fitting.forest import (
     split_targets,
 )
 from mtgraph.fitting.trees import Trees
+from mtgraph.models.auto.kernel import MAX_TABLE_COLUMNS
 from mtgraph.models.auto.members import FoldMean, fit_fold_mean
 from mtgraph.models.auto.task import Scores, Task
 from mtgraph.rows import Array, Matrix, Rows, dense
@@ -28,7 +29,9 @@ from mtgraph.rows import Array, Matrix, Rows, dense
 SHARE_LEFT_OUT = 0.3
 
 LEARNING_RATE = 0.15
-MANY_ROWS = 2000
+MANY_ROWS = 10_000
+MOST_ROUNDS, ROUND_ROWS = 15, 200_000  # further rounds of boosting; and those times the rows
+MIN_GAIN = 0.01  # the share of the held-out log-loss by which a round earns another
 TREE_WORK = 400_000  # the rows that choose a boosted tree's splits, times the splits that it tries
 
 
@@ -103,11 +106,15 @@ def fit_forest(
 
 
 def fit_boosting(task: Task, n_trees: int, n_jobs: int | None) -> tuple[FoldMean, Scores]:
-    """One model without each fold, and the held-out scores."""
-    X, is_sparse = Columns.of(task.data.X), sparse.issparse(task.data.X)
+    """One model without each fold, and the held-out scores.
+
+    Sharp rules take far more than `n_trees`, so rounds of a third as many follow while they gain.
+    """
+    X = Columns.of(task.data.X)
     # Most rare features say nothing, and a split on one peels off few rows.
+    is_sparse = sparse.issparse(task.data.X) and X.n_features > MAX_TABLE_COLUMNS
     depth = 6 if is_sparse or len(task.data) >= MANY_ROWS else 4
-    n_tried = 32 * max(round((12 if is_sparse else 8) * len(X.places) ** 0.5 / 32), 2)
+    n_tried = 32 * max(round((12 if is_sparse else 8) * len(X.places) ** 0.5 / 32), 4)
     schedule = Schedule(
         depth=depth,
         n_tried=n_tried,
@@ -116,12 +123,25 @@ def fit_boosting(task: Task, n_trees: int, n_jobs: int | None) -> tuple[FoldMean
         rate=LEARNING_RATE,
         penalty=1.0,
         is_logistic=True,
+        n_reused=n_tried // 2,
     )
+    round_size, n_rounds = -(-n_trees // 3), min(MOST_ROUNDS, ROUND_ROWS // len(task.data))
 
     def boost(weights: Array, generator: np.random.Generator) -> BoostedTrees:
         intercept = logit(task.frequencies(weights))
         booster = Booster(X, task.labels, weights, intercept, schedule, generator)
-        booster.grow(n_trees)
+        held = np.flatnonzero(weights[: task.n_validation] == 0)
+
+        def loss_after(n_more: int) -> float:
+            booster.grow(n_more)
+            margins = (2 * task.labels[held] - 1) * booster.scores[held]
+            return -task.data.weights[held] @ np.nansum(log_expit(margins), axis=1)
+
+        loss = loss_after(n_trees - round_size)
+        for _ in range(1 + n_rounds):
+            before, loss = loss, loss_after(round_size)
+            if loss >= (1 - MIN_GAIN) * before:
+                break
         return booster.model()
 
-    return fit_fold_mean(task, boost, f"{n_trees} boosted trees of depth {depth}", n_jobs)
+    return fit_fold_mean(task, boost, f"{n_trees} or more boosted trees of depth {depth}", n_jobs)

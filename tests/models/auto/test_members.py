@@ -119,6 +119,17 @@ def test_boosting_stops_at_the_true_probabilities():
     assert_allclose(member(np.array([[0.0], [1]])).labels, [[0.3], [0.7]], atol=0.05)
 
 
+def test_boosting_goes_on_until_it_has_the_thresholds_of_sharp_rules():
+    X, new = np.random.default_rng(0).normal(size=(2, 1000, 20))
+
+    def truth(X):
+        return 1.0 * ((X[:, :6] > 0.3) & (X[:, 1:7] < 0.5) | (X[:, 8:14] > 1.5))
+
+    member, _ = fit_boosting(task_of(X, truth(X)), 60, 1)
+    assert min(model.trees.n_trees for model in member.models) > 200
+    assert explained(member(new).labels, truth(new)) > 0.9
+
+
 def test_a_wiggly_truth_gets_a_narrow_kernel():
     X, new = np.random.default_rng(0).uniform(-1, 1, (2, 400, 1))
     member, _ = kernel()(task_of(X, draw(expit(4 * np.sin(12 * X)))))
