@@ -1,7 +1,7 @@
 """Tell what kind of table a user passed, and match its rows and columns by their labels."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -150,6 +150,33 @@ def as_numbers(table: Any) -> Matrix | None:
     codes.sum_duplicates()
     codes.eliminate_zeros()
     return codes
+
+
+def is_sparse_frame(table: Any) -> bool:
+    """Whether `table` is a frame in which most columns are numbers that store no zeros."""
+    if not isinstance(table, pd.DataFrame):
+        return False
+    return sum(map(omits_zeros, table.dtypes)) > table.shape[1] / 2
+
+
+def omits_zeros(dtype: Any) -> bool:
+    """Whether a column of this type is sparse. In one whose fill value is NaN, gaps are missing."""
+    is_sparse = isinstance(dtype, pd.SparseDtype) and dtype.kind in "biuf"
+    return is_sparse and pd.notna(dtype.fill_value) and dtype.fill_value == 0
+
+
+def sparse_columns(columns: Sequence[Any]) -> Matrix:
+    """Numeric columns, sparse or not, as a float64 CSR array. pandas' own needs one dtype."""
+    arrays = [
+        column.array if omits_zeros(column.dtype) else pd.arrays.SparseArray(column, fill_value=0)
+        for column in columns
+    ]
+    values = np.concatenate([array.sp_values for array in arrays], dtype=np.float64)
+    rows = np.concatenate([array.sp_index.indices for array in arrays])
+    starts = np.cumsum([0, *(array.npoints for array in arrays)])
+    matrix = sparse.csc_array((values, rows, starts), (len(arrays[0]), len(arrays))).tocsr()
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def within_zero_one(codes: Matrix) -> bool:

@@ -7,8 +7,10 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import mtgraph as mt
+from mtgraph.data.targets import read_targets
 
 N = 60
 TOLERANCE = 2e-3  # of the solver, which stops at other places in another order
@@ -92,3 +94,40 @@ def test_every_container_and_order_gives_one_answer(seed, tmp_path):
         assert_allclose(
             answer(data.X, data.Y, data.X), expected[rows], atol=TOLERANCE, err_msg=suffix
         )
+
+
+def sparse_frames(n_rows, n_features):
+    rng = np.random.default_rng(0)
+    words = sparse.random_array((n_rows, n_features), density=5 / n_features, rng=rng)
+    X = pd.DataFrame({f"w{j}": column for j, column in enumerate(words.toarray().T)})
+    X.iloc[0, 1] = np.nan
+    labels = {name: X[f"w{j}"] + rng.random(n_rows) > 0.8 for j, name in enumerate("abc")}
+    Y = pd.DataFrame(labels).astype(pd.SparseDtype(bool, fill_value=False))
+    return X.astype(pd.SparseDtype(float, 0)), Y
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {},
+        {"flag": pd.arrays.SparseArray(np.arange(N) % 7 == 0), "depth": np.arange(N) / 7},
+        {"gappy": pd.arrays.SparseArray(np.tile([np.nan, 0, 2, 3], N // 4))},
+        {"soil": ["sand", "clay"] * (N // 2), "day": pd.date_range("2020", periods=N)},
+    ],
+    ids=["alone", "numbers", "filled with NaN", "levels and dates"],
+)
+def test_sparse_columns_stay_sparse_and_mean_what_dense_ones_do(others):
+    X, Y = sparse_frames(N, 20)
+    X = X.assign(**others)
+    plain_X, plain_Y = (
+        pd.DataFrame({name: np.asarray(values) for name, values in frame.items()})
+        for frame in (X, Y)
+    )
+    model, plain = (mt.BinaryRelevance(alpha=1).fit(*pair) for pair in [(X, Y), (plain_X, plain_Y)])
+    assert sparse.issparse(model.encoder_.transform(X))
+    assert sparse.issparse(read_targets(Y).codes)
+    assert_allclose(model.encoder_.transform(X).toarray(), plain.encoder_.transform(plain_X))
+    pd.testing.assert_frame_equal(model.describe(), plain.describe())
+    expected = plain.predict_proba(plain_X)
+    for fitted, new in (model, X[X.columns[::-1]]), (model, plain_X), (plain, X):
+        pd.testing.assert_frame_equal(fitted.predict_proba(new), expected, atol=TOLERANCE)

@@ -14,7 +14,15 @@ from scipy import sparse
 from mtgraph.data.features.text import Vocabulary
 from mtgraph.data.parsing import Column, ColumnType, Number
 from mtgraph.data.parsing.text import MISSING
-from mtgraph.data.tables import as_array, as_frame, preview, select_columns
+from mtgraph.data.tables import (
+    as_array,
+    as_frame,
+    is_sparse_frame,
+    omits_zeros,
+    preview,
+    select_columns,
+    sparse_columns,
+)
 from mtgraph.rows import Array, Matrix, beside
 
 MAX_DENSE_LEVELS = 500
@@ -150,7 +158,7 @@ class FeatureColumns:
         if not self.categories:
             return numbers
         levels = sparse.hstack([self._one_hot(frame, c) for c in self.categories], format="csr")
-        if levels.shape[1] > MAX_DENSE_LEVELS:
+        if sparse.issparse(numbers) or levels.shape[1] > MAX_DENSE_LEVELS:
             return sparse.hstack([sparse.csr_array(numbers), levels], format="csr")
         return np.hstack([numbers, levels.toarray()])
 
@@ -168,10 +176,12 @@ class FeatureColumns:
         if isinstance(table, np.ndarray) and table.dtype.kind in "biuf" and not self.types:
             return table.astype(np.float64, copy=False)
         frame = pd.DataFrame(table)
-        if (self.types and len(self.numeric)) or any(
-            dtype.kind not in "biuf" for dtype in set(frame.dtypes)
-        ):
-            named = zip(self.numeric, frame.items(), strict=True)
+        dtypes, named = set(frame.dtypes), zip(self.numeric, frame.items(), strict=True)
+        if any(map(omits_zeros, dtypes)) and is_sparse_frame(frame):
+            return sparse_columns(
+                [v if omits_zeros(v.dtype) else self._parsed(j, v) for j, (_, v) in named]
+            )
+        if (self.types and len(self.numeric)) or any(dtype.kind not in "biuf" for dtype in dtypes):
             return np.column_stack([self._parsed(j, values) for j, (_, values) in named])
         return frame.to_numpy(np.float64, na_value=np.nan)
 

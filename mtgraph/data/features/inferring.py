@@ -33,6 +33,7 @@ from mtgraph.data.tables import (
     column_names,
     holds_text,
     index_of,
+    is_sparse_frame,
     missing_shares,
     preview,
 )
@@ -198,7 +199,11 @@ def _missing_shares(table: Any, columns: FeatureColumns) -> tuple[tuple[int, flo
     if isinstance(table, np.ndarray) and table.dtype.kind in "biuf":
         return missing_shares(table)
     frame = pd.DataFrame(table)
-    shares = pd.isna(frame).to_numpy().sum(axis=0) / max(len(frame), 1)
+    if is_sparse_frame(frame):  # its mask would be as large as the dense frame
+        counts = np.array([values.array.isna().sum() for _, values in frame.items()])
+    else:
+        counts = pd.isna(frame).to_numpy().sum(axis=0)
+    shares = counts / max(len(frame), 1)
     texts = {
         c.column: Category() for c in columns.categories if holds_text(frame.iloc[:, c.column])
     }

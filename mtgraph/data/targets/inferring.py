@@ -15,9 +15,11 @@ from mtgraph.data.tables import (
     column_names,
     distinct_names,
     missing_shares,
+    omits_zeros,
     preview,
     require_same_rows,
     select_columns,
+    sparse_columns,
     within_zero_one,
 )
 from mtgraph.data.targets.cells import find_lists, indicators, read_cells
@@ -77,7 +79,7 @@ def _read(
     are_labels = is_plain and all(
         f is None or (isinstance(f, Binary) and f.on is None) for f in distinct
     )
-    if are_labels and (codes := as_numbers(table)) is not None:
+    if are_labels and (codes := _label_codes(table)) is not None:
         codes = codes if mask is None else _mark_missing(codes, mask)
         if within_zero_one(codes):
             states = tuple((False, True) if d.kind == "b" else (0, 1) for d in _dtypes(table))
@@ -90,6 +92,12 @@ def _read(
     frame = frame if mask is None else frame.where(dense(mask))
     space = _by_column(frame, space, kinds, families)
     return space, encode_as_given(space, frame, fractions=True)
+
+
+def _label_codes(table: Any) -> Matrix | None:
+    if isinstance(table, pd.DataFrame) and all(map(omits_zeros, table.dtypes)):
+        return sparse_columns([values for _, values in table.items()])
+    return as_numbers(table)
 
 
 def _by_column(

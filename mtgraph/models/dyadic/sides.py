@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from mtgraph.data.features import FeatureEncoder, fit_encoder
-from mtgraph.data.tables import as_pandas, column_names, is_plain_count, preview
+from mtgraph.data.tables import as_pandas, is_plain_count, preview
 from mtgraph.kernels.functions import gaussian
 from mtgraph.kernels.ridge_path import Spectrum
 from mtgraph.rows import Array, Matrix, dense
@@ -133,19 +132,7 @@ def encode_features(
     given = given if hasattr(given, "shape") or hasattr(given, "__len__") else np.asarray(given)
     if (found := given.shape[0] if hasattr(given, "shape") else len(given)) != size:
         raise ValueError(f"{what} has {found} rows, but Y needs {size}: one for each object.")
-    fit = partial(
-        fit_encoder, Y=None, weights=np.ones(size), standardize=standardize, features=None, seed=0
-    )
-    if not _is_sparse_frame(given):
-        return fit(given)
-    encoder, features = fit(given.sparse.to_coo())
-    columns = replace(encoder.columns, names=column_names(given, what))
-    return replace(encoder, columns=columns), features
-
-
-def _is_sparse_frame(table: Any) -> bool:
-    types = set(table.dtypes) if isinstance(table, pd.DataFrame) else set()
-    return bool(types) and all(isinstance(t, pd.SparseDtype) and t.fill_value == 0 for t in types)
+    return fit_encoder(given, None, np.ones(size), standardize=standardize, features=None, seed=0)
 
 
 def rows_by_label(table: Any, labels: Any, what: str) -> Any:
