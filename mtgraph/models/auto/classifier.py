@@ -40,7 +40,7 @@ LEAST_VALIDATION_ROWS = 1000
 MAX_BOOSTED_LABELS = 64
 MAX_BOOSTED_VALUES, MAX_BOOSTED_COLUMNS = 2**25, 2000  # of X; past both, few splits find anything
 MAX_FOREST_ROWS = 200_000  # beyond, it adds nothing to boosting and the network
-MIN_NETWORK_ROWS = 15_000
+MIN_NETWORK_ROWS, MIN_NETWORK_CELLS = 15_000, 2**22  # either is enough to learn hidden features
 MAX_NETWORK_ENDS = 20_000  # features and labels
 
 
@@ -166,7 +166,8 @@ def _plan(
         return plan
     if words is not None:
         plan["words"] = partial(fit_words, task, words, n_jobs)
-    has_ample_rows = n_rows >= max(MIN_NETWORK_ROWS, 20 * X.shape[1])
+    is_large = n_rows >= MIN_NETWORK_ROWS or n_rows * n_labels >= MIN_NETWORK_CELLS
+    has_ample_rows = is_large and n_rows >= 20 * X.shape[1]
     has_networks = X.shape[1] + n_labels <= MAX_NETWORK_ENDS and (
         has_ample_rows or bool(task.data.space.hierarchy and not is_weighted)
     )

@@ -1,7 +1,6 @@
 """What changes when the rows or the labels are too many for the usual members."""
 
 import math
-from itertools import islice
 from typing import Any, TypeVar
 
 from scipy import sparse
@@ -46,10 +45,12 @@ def fit_label_trees(
 def within_budget(landmark_fits: dict[str, Fit], task: Task) -> dict[str, Fit]:
     """Those of the fits on landmarks, the best first, that add enough for their cost.
 
-    The cost is cubic in the landmarks, and the gain falls as the other members see more rows.
+    A kernel's cost is cubic in the landmarks, and the gain falls as the other members see more rows.
     """
     share, is_sparse = task.n_validation / len(task.data), sparse.issparse(task.data.X)
     if task.n_validation <= CHEAP_LANDMARKS or (share >= MOST_ROWS and not is_sparse):
         return landmark_fits
-    is_useful = share >= (MOST_ROWS if is_sparse else SOME_ROWS)
-    return dict(islice(landmark_fits.items(), int(is_useful)))
+    if share < (MOST_ROWS if is_sparse else SOME_ROWS):
+        return {}
+    kept = next(iter(landmark_fits)), "neighbours" if share >= MOST_ROWS else None
+    return {name: fit for name, fit in landmark_fits.items() if name in kept}

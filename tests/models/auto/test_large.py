@@ -1,5 +1,7 @@
 """AutoClassifier past its limits of size, which are lowered here."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -64,3 +66,21 @@ def test_one_refit_comes_close_to_the_true_distribution():
     model = mt.AutoClassifier(effort=0.1).fit(X, Y)
     assert "times" not in model.summary().loc["boosting", "chosen"]
     assert model.predict_distribution(X_new).log_prob(Y_new).mean() > truth.mean() - 0.07
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "form", "expected"),
+    [
+        (5000, sparse.csr_array, ["best", "other", "neighbours"]),
+        (12_000, np.array, ["best", "other", "neighbours"]),
+        (12_000, sparse.csr_array, ["best", "neighbours"]),
+        (40_000, np.array, ["best"]),
+        (40_000, sparse.csr_array, []),
+        (200_000, np.array, []),
+    ],
+)
+def test_landmarks_give_way_as_the_rows_grow(n_rows, form, expected):
+    X = form(np.ones((n_rows, 1)))
+    data = TrainingData(X, X, TargetSpace.of_states([2]), np.ones(n_rows))
+    sizes = SimpleNamespace(data=data, n_validation=min(n_rows, 10_000))
+    assert [*large.within_budget(dict.fromkeys(["best", "other", "neighbours"]), sizes)] == expected
