@@ -10,7 +10,7 @@ import numpy as np
 from mtgraph.data.targets import TargetSpace
 from mtgraph.distributions.logspace import finite_or_zero, log, log_sigmoid
 from mtgraph.distributions.random_stream import RandomStream
-from mtgraph.distributions.responses import Cells, Responses
+from mtgraph.distributions.responses import FamilyScores, Responses
 from mtgraph.inference.approximate.couplings import logits
 from mtgraph.rows import Array
 
@@ -38,12 +38,12 @@ class GivenFactors:
     log_weights: Array | None
     known: Array | None
 
-    def _cells(self, predictors: Array) -> Iterator[Cells]:
+    def _groups(self, predictors: Array) -> Iterator[FamilyScores]:
         gains, dispersions = self._noise_effects
-        for family, targets, scores, _ in self.responses.cells(self._bent(predictors)):
+        for family, targets, scores, _ in self.responses.scores_by_family(self._bent(predictors)):
             if family.n_states:
                 scores *= self.responses.take(gains, targets)[..., None]
-            yield Cells(family, targets, scores, self.responses.take(dispersions, targets))
+            yield FamilyScores(family, targets, scores, self.responses.take(dispersions, targets))
 
     @cached_property
     def _noise_effects(self) -> tuple[Array, Array]:
@@ -54,43 +54,43 @@ class GivenFactors:
             predictors = bent(predictors, self.knees)
         return predictors if self.offset is None else predictors + self.offset[:, None]
 
-    def _state_scores(self, cells: Cells) -> Array:
+    def _state_scores(self, group: FamilyScores) -> Array:
         """(n, D, T, states): the log-probability of each state, and the evidence on it."""
-        scores = cells.family.log_probabilities(cells.scores, cells.dispersion)
-        if self.log_weights is not None and cells.family.n_states:
-            scores += self.log_weights[:, None, self._states(cells)]
+        scores = group.family.log_probabilities(group.scores, group.dispersion)
+        if self.log_weights is not None and group.family.n_states:
+            scores += self.log_weights[:, None, self._states(group)]
         return scores
 
-    def _states(self, cells: Cells) -> Array:
-        return self.space.starts[cells.targets, None] + np.arange(cells.family.n_states)
+    def _states(self, group: FamilyScores) -> Array:
+        return self.space.starts[group.targets, None] + np.arange(group.family.n_states)
 
     def log_likelihoods(self, predictors: Array) -> Array:
         """(n, D, m): of each target's evidence."""
         found = np.zeros(predictors.shape)
-        for cells in self._cells(predictors):
-            if cells.family.n_states and self.log_weights is not None:
-                found[..., cells.targets] = _log_sum(self._state_scores(cells))
-            elif not cells.family.n_states and self.known is not None:
-                is_known = ~np.isnan(known := self.known[:, None, cells.targets])
+        for group in self._groups(predictors):
+            if group.family.n_states and self.log_weights is not None:
+                found[..., group.targets] = _log_sum(self._state_scores(group))
+            elif not group.family.n_states and self.known is not None:
+                is_known = ~np.isnan(known := self.known[:, None, group.targets])
                 y = np.where(is_known, known, 1)
-                densities = cells.family.log_density(y, cells.scores, cells.dispersion)
-                found[..., cells.targets] = np.where(is_known, densities, 0)
+                densities = group.family.log_density(y, group.scores, group.dispersion)
+                found[..., group.targets] = np.where(is_known, densities, 0)
         return found
 
     def shares(self, predictors: Array) -> Array:
         """(n, D, m, the most states): each state's probability. A number is off or on."""
         found = np.zeros((*predictors.shape, max(self.space.n_states.max(), 2)))
-        for cells in self._cells(predictors):
-            scores = self._state_scores(cells)
+        for group in self._groups(predictors):
+            scores = self._state_scores(group)
             if self.log_weights is not None:
                 scores -= finite_or_zero(_log_sum(scores))[..., None]
             shares = np.exp(scores, out=scores)
-            if self.known is not None and not cells.family.n_states:
-                known = self.known[:, None, cells.targets, None]
+            if self.known is not None and not group.family.n_states:
+                known = self.known[:, None, group.targets, None]
                 shares = np.where(np.isnan(known), shares, (known > 0) == [0, 1])
             if shares.shape == found.shape:
                 return shares
-            found[:, :, cells.targets, : shares.shape[3]] = shares
+            found[:, :, group.targets, : shares.shape[3]] = shares
         return found
 
     def state_shares(self, predictors: Array) -> Array:
@@ -101,13 +101,13 @@ class GivenFactors:
         return shares[..., self.space.target_of_state, self.space.code_of_state]
 
     def _numbers(
-        self, predictors: Array, if_free: Callable[[Cells], Array], if_known: Any = None
+        self, predictors: Array, if_free: Callable[[FamilyScores], Array], if_known: Any = None
     ) -> Array:
         """(n, D, m): a statistic of each numeric target, by default its value if it is known."""
         found = np.zeros(predictors.shape)
-        for cells in self._cells(predictors):
-            if not cells.family.n_states:
-                found[..., cells.targets] = if_free(cells)
+        for group in self._groups(predictors):
+            if not group.family.n_states:
+                found[..., group.targets] = if_free(group)
         if self.known is None:
             return found
         known = self.known[:, None]
@@ -154,8 +154,8 @@ class GivenFactors:
         """(n, D, m): one outcome at each of the predictors."""
         levels = stream[1].stratified(len(predictors), *predictors.shape[1:])
 
-        def drawn(cells: Cells) -> Array:
-            family, targets, scores, dispersion = cells
+        def drawn(group: FamilyScores) -> Array:
+            family, targets, scores, dispersion = group
             group_levels, source = levels[..., targets], stream[2 + int(targets[0])]
             if not (stream.shared and len(predictors)):
                 return family.draw(

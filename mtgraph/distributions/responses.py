@@ -11,7 +11,7 @@ from mtgraph.families import Binary, Family
 from mtgraph.rows import Array
 
 
-class Cells(NamedTuple):
+class FamilyScores(NamedTuple):
     """The T `targets` of one family, with their `scores` (..., T, width) and `dispersion`."""
 
     family: Family
@@ -59,13 +59,13 @@ class Responses:
         """``values[..., targets]``, without a copy if one family has them all."""
         return values if len(targets) == len(self.families) else values[..., targets]
 
-    def cells(self, predictors: Array) -> Iterator[Cells]:
-        """Each family's cells, for linear `predictors` (..., m)."""
+    def scores_by_family(self, predictors: Array) -> Iterator[FamilyScores]:
+        """For linear `predictors` (..., m)."""
         for family, targets in self.by_family.items():
             thresholds = self.thresholds[targets, : family.width]
             scores = self.take(predictors, targets)[..., None] + thresholds
             bound = family.with_auxiliary(self.auxiliaries[targets])
-            yield Cells(bound, targets, scores, self.dispersions[targets])
+            yield FamilyScores(bound, targets, scores, self.dispersions[targets])
 
     def with_noise(self, predictors: Array, noise: Array) -> tuple[Array, Array]:
         """What stands for independent errors of the variance `noise` in `predictors` (..., m).
@@ -75,7 +75,7 @@ class Responses:
         its dispersion, if it has one, grows to match the variance.
         """
         gains, dispersions = np.ones(noise.shape), np.empty(noise.shape)
-        for family, targets, scores, dispersion in self.cells(predictors):
+        for family, targets, scores, dispersion in self.scores_by_family(predictors):
             link, variances = family.link_function, self.take(noise, targets)
             if family.n_states:
                 steepness = 2 * np.pi * link.slope(np.zeros(1), link.mean(np.zeros(1))) ** 2

@@ -171,11 +171,11 @@ class Constraints:
             # Some prefixes lead nowhere, so more are kept than may be listed.
             if len(sums) > 2 * MAX_LISTED or sums.size * n_states > _MAX_PARTIAL_SUMS:
                 return None
-            own = slice(*terms.starts[target : target + 2])
-            rows = terms.rows[own]
-            grown = sums[:, None, rows] + terms.weights[own, :n_states].T
-            is_open = grown + terms.least_after[own] <= self.upper[rows] + SLACK
-            is_open &= grown + terms.most_after[own] >= self.lower[rows] - SLACK
+            of_target = slice(*terms.starts[target : target + 2])
+            rows = terms.rows[of_target]
+            grown = sums[:, None, rows] + terms.weights[of_target, :n_states].T
+            is_open = grown + terms.least_after[of_target] <= self.upper[rows] + SLACK
+            is_open &= grown + terms.most_after[of_target] >= self.lower[rows] - SLACK
             kept, codes = np.nonzero(is_open.all(axis=2))
             prefixes = np.column_stack([prefixes[kept], codes.astype(prefixes.dtype)])
             sums = sums[kept]

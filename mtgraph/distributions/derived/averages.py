@@ -13,7 +13,7 @@ from mtgraph.rows import Array
 
 MAX_ENUMERATED = 2**14
 N_DRAWS = 2000
-MAX_DRAWN_CELLS = 2**23  # in one row's sample, which bounds its memory
+MAX_DRAWN_VALUES = 2**23  # in one row's sample, which bounds its memory
 
 
 def is_enumerable(space: TargetSpace) -> bool:
@@ -21,9 +21,9 @@ def is_enumerable(space: TargetSpace) -> bool:
     return space.is_discrete and space.n_outcomes <= MAX_ENUMERATED
 
 
-def n_draws(kind: Kind, usual: int = N_DRAWS, max_cells: int = MAX_DRAWN_CELLS) -> int:
+def n_draws(kind: Kind, usual: int = N_DRAWS, max_values: int = MAX_DRAWN_VALUES) -> int:
     """The size of a sample at the kind's effort: a multiple of the `usual` one."""
-    most = max_cells // (kind.space.n_targets * usual)
+    most = max_values // (kind.space.n_targets * usual)
     return usual * max(min(4**kind.effort, most), 1)
 
 

@@ -28,7 +28,7 @@ N_QUANTILES = 32
 def value_of_information(kind: Kind, loss: Loss) -> Answer:
     """(n, m): the fall in expected `loss` from learning each target before deciding."""
     if isinstance(loss, CellLoss) and _are_separate(kind):
-        return _own_risks(kind, loss)
+        return _separate_risks(kind, loss)
     if isinstance(loss, CellLoss) and kind.space.is_discrete and not kind.allowed().rules:
         return split_rows(
             kind,
@@ -77,7 +77,7 @@ def _are_separate(kind: Kind) -> bool:
     return (has_no_edges or isinstance(kind, Independent)) and not kind.allowed().rules
 
 
-def _own_risks(kind: Kind, loss: CellLoss) -> Answer:
+def _separate_risks(kind: Kind, loss: CellLoss) -> Answer:
     """A separate target tells nothing of the others, and saves all of its own risk."""
     best, weights = statistics.decide(kind, loss), loss.target_weights(kind.space)
     risks = loss.cell_risks(statistics.KindStatistics(kind), best.values.astype(np.float64))

@@ -68,6 +68,15 @@ def log_scores_by_evidence(kind: Kind, outcomes: Array, *, for_mean: bool = Fals
     return Answer(values, exact.all(axis=1), error)
 
 
+def rough_log_scores(kind: Kind, outcomes: Array) -> Answer:
+    """For `sampled_entropy`, where each draw's score needs a sample of its own.
+
+    The draws make most of the error, and growing both samples at once would square the work.
+    """
+    rough = kind.with_effort(max(kind.effort - 2, 0))
+    return log_scores_by_evidence(rough, outcomes, for_mean=True)
+
+
 def with_evidence(kind: Kind, scores: Array, outcomes: Array) -> Answer:
     """`log_scores` of discrete `outcomes`, from their exact `scores` (n, K) without evidence."""
     if kind.log_weights is not None:

@@ -19,12 +19,7 @@ from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 
 from mtgraph.data.targets import TargetSpace
 from mtgraph.distributions.derived import BaseKind, averages, likeliest, likelihood
-from mtgraph.distributions.kind import (
-    Answer,
-    cached,
-    split_rows,
-    stack_answers,
-)
+from mtgraph.distributions.kind import Answer, cached, split_rows, stack_answers
 from mtgraph.distributions.kinds.normal import Normal
 from mtgraph.distributions.logspace import normalise
 from mtgraph.distributions.random_stream import RandomStream
@@ -183,13 +178,7 @@ class Copula(BaseKind):
         return closed_form.with_rows(rows, averages.shortfall(self[rows], levels[rows]))
 
     def entropy(self) -> Answer:
-        def log_scores(part: Self, draws: Array) -> Answer:
-            # Each draw's zeros need a sample of their own. It is seldom what limits the precision,
-            # and growing both samples at once would square the work.
-            scorer = part.with_effort(max(part.effort - 2, 0))
-            return likelihood.log_scores_by_evidence(scorer, draws, for_mean=True)
-
-        return likelihood.sampled_entropy(self, log_scores=log_scores)
+        return likelihood.sampled_entropy(self, log_scores=likelihood.rough_log_scores)
 
     def mode(self) -> Answer:
         return likeliest.first(likeliest.by_sampling(self, 1))

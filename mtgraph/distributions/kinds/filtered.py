@@ -267,11 +267,7 @@ def _factors_under_rules(kind: Filtered, effort: int) -> tuple[_FactorsUnderRule
 def _given_factors(kind: Filtered) -> Listing:
     """One draw at each point. The points are as many as other kinds' draws, to meet tolerance."""
     found, circuit = _factors_under_rules(kind, kind.effort + 1)
-    (log_share, weights), (_, _, n_states), m = (
-        found.weighted(),
-        found.unary.shape,
-        kind.space.n_targets,
-    )
+    (log_share, weights), n_states, m = found.weighted(), found.unary.shape[2], kind.space.n_targets
     uniforms = kind.stream[1].uniform(*weights.shape, m).reshape(-1, 1, m)
     drawn = circuit.sample(found.unary.reshape(-1, n_states), np.empty(0), uniforms)
     outcomes = drawn.astype(kind.space.dtype).reshape(*weights.shape, m)

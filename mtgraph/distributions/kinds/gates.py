@@ -29,7 +29,7 @@ from mtgraph.inference.weighted import (
 )
 from mtgraph.rows import Array, Lazy, interleaved, map_blocks
 
-MAX_DRAWN_CELLS = 2**25  # more than for other kinds, as these draws take little memory
+MAX_DRAWN_VALUES = 2**25  # more than for other kinds, as these draws take little memory
 MAX_TABLE_SIZE = 2**20  # a label's table doubles with each parent
 
 
@@ -268,7 +268,7 @@ def _log_probs(hierarchy: Taxonomy, logits: Array, outcomes: Array) -> Array:
 
 def _weighted_draws(gates: Gates, stream: RandomStream) -> tuple[Answer, WeightedOutcomes]:
     """Likelihood weighting: an estimate of the log mass (n,), and weighted `_draws`."""
-    size = averages.n_draws(gates, max_cells=MAX_DRAWN_CELLS)
+    size = averages.n_draws(gates, max_values=MAX_DRAWN_VALUES)
     draws = _draws(gates, size, stream)
     proposal = _log_probs(gates.hierarchy, gates.held().logits, draws)
     log_total, weights = normalise(gates.log_scores(draws).values - finite_or_zero(proposal))

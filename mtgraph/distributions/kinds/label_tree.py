@@ -250,15 +250,15 @@ def _list_best(
         best, sets = np.full((n_inner + 1, k), -np.inf), np.full((n_inner + 1, k), -1)
         of_none, n_sets = np.zeros(n_inner), m
         for node in range(len(parent) - 1, 0, -1):
-            above, own = parent[node], min(node, n_inner)  # the last list serves each leaf in turn
+            above, slot = parent[node], min(node, n_inner)  # the last list serves each leaf in turn
             if node >= n_inner:
-                best[own, 0], sets[own, 0] = 0.0, labels[node - n_inner]
+                best[slot, 0], sets[slot, 0] = 0.0, labels[node - n_inner]
             joined, pairs = scores[row], unions[n_sets : n_sets + k]
             for rank in range(k):
                 joined[rank] = best[above, rank] + log_empty[row, node]
                 pairs[rank, 0], pairs[rank, 1] = sets[above, rank], -1
             for rank in range(k if node < n_inner else 1):
-                filled, new = log_open[row, node] + best[own, rank], sets[own, rank]
+                filled, new = log_open[row, node] + best[slot, rank], sets[slot, rank]
                 _offer(joined, pairs, filled + of_none[above], -1, new)
                 for other in range(k // (rank + 1)):  # k others beat any later pair
                     _offer(joined, pairs, filled + best[above, other], sets[above, other], new)
@@ -297,11 +297,11 @@ def _count(parent: Array, opens: Array, shuts: Array, counts: Array) -> None:
     for row in range(len(counts)):
         below = [np.ones(1) for _ in range(n_inner)]
         for node in range(len(parent) - 1, 0, -1):
-            own = opens[row, node] * (below[node] if node < n_inner else np.array([0.0, 1.0]))
-            own[0] += shuts[row, node]
+            of_node = opens[row, node] * (below[node] if node < n_inner else np.array([0.0, 1.0]))
+            of_node[0] += shuts[row, node]
             others = below[parent[node]]
-            both = np.zeros(len(own) + len(others) - 1)
-            for count, probability in enumerate(own):
+            both = np.zeros(len(of_node) + len(others) - 1)
+            for count, probability in enumerate(of_node):
                 for more in range(len(others)):
                     both[count + more] += probability * others[more]
             length = len(both)

@@ -31,7 +31,7 @@ WIDENING = 1.1  # of Laplace's approximation, whose tails are too light
 MAX_NEWTON_STEPS = 30
 N_CANDIDATES = 8  # that a search scores with care, beyond those that it returns
 N_MODES = 128  # values of the factors, whose likeliest outcomes are a search's candidates
-MAX_CELLS = 2**23  # in one row's points
+MAX_PREDICTORS = 2**23  # in one row's points
 
 
 class Predictors(NamedTuple):
@@ -165,19 +165,19 @@ class Latent(BaseKind):
         return self.replace(levels=levels).for_each_target(over)
 
     def covariance(self, columns: list[int]) -> Answer:
-        points, own = self.points(), self.variance()
+        points, variance = self.points(), self.variance()
         means = self.targets().moments(points.predictors)[0][..., columns]
         centred = means - points.flat_weights[:, None] @ means
         parts = centred.reshape(*points.weights.shape, len(columns))
         sums = (points.weights[..., None] * parts).mT @ parts
-        spreads = np.sqrt(own.values[:, columns])
-        is_own = np.equal.outer(columns, columns)
-        scale = np.where(is_own, np.inf, spreads[:, :, None] * spreads[:, None] * 4)
-        scale = scale.reshape(len(self), is_own.size)
+        spreads = np.sqrt(variance.values[:, columns])
+        is_diagonal = np.equal.outer(columns, columns)
+        scale = np.where(is_diagonal, np.inf, spreads[:, :, None] * spreads[:, None] * 4)
+        scale = scale.reshape(len(self), is_diagonal.size)
         found = points.estimate(sums.reshape(*sums.shape[:2], scale.shape[1]), scale)
         between = found.values.reshape(len(self), len(columns), len(columns))
-        values = np.where(is_own, own.values[:, columns, None], between)
-        return self._marked(found.with_values(values, own))
+        values = np.where(is_diagonal, variance.values[:, columns, None], between)
+        return self._marked(found.with_values(values, variance))
 
     def joint(self, columns: list[int]) -> Answer:
         if len(columns) == 1:
@@ -208,12 +208,7 @@ class Latent(BaseKind):
         if averages.is_enumerable(self.space):
             found = super().entropy()
             return found.with_error(found.error * np.log(self.space.n_outcomes))
-
-        def log_scores(part: Latent, outcomes: Array) -> Answer:
-            rough = part.with_effort(max(part.effort - 2, 0))  # the draws make most of the error
-            return likelihood.log_scores_by_evidence(rough, outcomes, for_mean=True)
-
-        return likelihood.sampled_entropy(self, 125, log_scores)
+        return likelihood.sampled_entropy(self, 125, likelihood.rough_log_scores)
 
     def top_k(self, k: int) -> Answer:
         return in_small_blocks(self, lambda part: part.search(k))
@@ -279,7 +274,7 @@ class Latent(BaseKind):
 
     @property
     def _n_points(self) -> int:
-        affordable = MAX_CELLS // (N_REPLICATES * N_POINTS * self.space.n_targets)
+        affordable = MAX_PREDICTORS // (N_REPLICATES * N_POINTS * self.space.n_targets)
         return N_POINTS * min(4**self.effort, 2 ** max(affordable.bit_length() - 1, 0))
 
     @property
@@ -317,8 +312,10 @@ class Latent(BaseKind):
         spread = points.factors - centre[:, None]
         covariance = (weights[..., None] * spread).mT @ spread
         # Toward the prior's, if few points have weight.
-        doubt = np.minimum(self.n_factors * np.vecdot(weights, weights) + 0.01, 1)[:, None, None]
-        covariance += doubt * (np.eye(self.n_factors) - covariance)
+        shrinkage = np.minimum(self.n_factors * np.vecdot(weights, weights) + 0.01, 1)[
+            :, None, None
+        ]
+        covariance += shrinkage * (np.eye(self.n_factors) - covariance)
         root = WIDENING * np.linalg.cholesky(covariance).mT
         return self._with_predictors(*self._factors_from(centre, root))
 

@@ -3,7 +3,8 @@
 Targets stand in the order of the chain. Target j owns the columns ``starts[j]:starts[j + 1]``, one
 for each state but its first, whose score is 0. A state's score is its entry of ``scores`` plus
 ``effects[earlier column, its column]`` for each earlier state that holds; ``factors`` is
-``exp(effects)``. ``tilts`` and marginals have an entry for every state, from ``starts[j] + j``.
+``exp(effects)``. ``evidence``, which is added to log-probabilities, and marginals have an
+entry for every state, from ``starts[j] + j``.
 
 Compiling this one form of factor was measured at 136 times the speed of the general path, which
 calls each factor in turn.
@@ -24,7 +25,7 @@ def enumerate_outcomes(
     effects: Array,
     factors: Array,
     scores: Array,
-    tilts: Array,
+    evidence: Array,
     listed: Array,
     work: Array,
     log_mass: Array,
@@ -38,41 +39,41 @@ def enumerate_outcomes(
     weights, totals, odds = work[0], work[1], work[2:]
     free = np.empty(len(starts), np.int64)
     for row in range(len(scores)):
-        own, tilt, is_listed = scores[row].copy(), tilts[row], listed[row]
+        logits, given, is_listed = scores[row].copy(), evidence[row], listed[row]
         weights[0], mass, log_scale = 1.0, 1.0, 0.0
         size, n_free = int(np.int64(1)), 0  # a literal would compile each helper twice
         for target in range(len(starts) - 1):
             first, at = starts[target], starts[target] + target
             n_states = starts[target + 1] - first + 1
-            peak, tilted_peak, n_listed, only = 0.0, tilt[at], int(is_listed[at]), 0
+            peak, given_peak, n_listed, only = 0.0, given[at], int(is_listed[at]), 0
             for state in range(1, n_states):
-                peak = max(peak, own[first + state - 1])
-                tilted_peak = max(tilted_peak, own[first + state - 1] + tilt[at + state])
+                peak = max(peak, logits[first + state - 1])
+                given_peak = max(given_peak, logits[first + state - 1] + given[at + state])
                 if is_listed[at + state]:
                     n_listed, only = n_listed + 1, state
-            if tilted_peak == -np.inf or not mass > 0:
+            if given_peak == -np.inf or not mass > 0:
                 mass = 0.0
                 break
             totals[:size].fill(np.exp(-peak))
             for state in range(1, n_states):
                 column = first + state - 1
                 _spread_odds(starts, factors, column, free[:n_free], is_listed, odds[state])
-                _add_scaled(totals, odds[state], np.exp(own[column] - peak), size)
+                _add_scaled(totals, odds[state], np.exp(logits[column] - peak), size)
             for prefix in range(size):
                 totals[prefix] = weights[prefix] / totals[prefix]
-            log_scale += np.log(mass) + tilted_peak - peak
+            log_scale += np.log(mass) + given_peak - peak
             place, before, mass = 0, mass, 0.0
             for state in range(n_states):
                 if is_listed[at + state]:
-                    score = tilt[at + state] + (own[first + state - 1] if state else 0.0)
-                    scale = np.exp(score - tilted_peak) / before
+                    score = given[at + state] + (logits[first + state - 1] if state else 0.0)
+                    scale = np.exp(score - given_peak) / before
                     mass += _extend(weights[place:], totals, odds[state], scale, size, state > 0)
                     place += size
             size = place
             if n_listed > 1:
                 free[n_free], n_free = target, n_free + 1
             elif only:
-                _add_scaled(own, effects[first + only - 1], 1.0, len(own))
+                _add_scaled(logits, effects[first + only - 1], 1.0, len(logits))
         log_mass[row] = log_scale + np.log(mass)
         if mass > 0:
             for leaf in range(min(size, leaves.shape[1])):
@@ -160,7 +161,7 @@ def draw_outcomes(
     starts: Array,
     order: Array,
     factors: Array,
-    own_odds: Array,
+    first_odds: Array,
     gains: Array,
     n_steered: Array,
     uniforms: Array,
@@ -170,29 +171,27 @@ def draw_outcomes(
 ) -> None:
     """Ancestral samples, in which a row's first `n_steered` targets are steered by `gains`.
 
-    `gains` is ``exp(tilts)``, and `log_weights` (n, size) makes up for the steering. If it has
-    rows, `outcomes` (n, size, m) gets the samples by `order`, and `means` (n, columns) their
+    `gains` is ``exp(evidence)``, and `log_weights` (n, size) makes up for the steering. If it
+    has rows, `outcomes` (n, size, m) gets the samples by `order`, and `means` (n, columns) their
     weighted mean, in which each later target counts by its probability and not by its draw.
     """
     n_columns = np.uint64(starts[-1])
     odds, shares = np.empty(starts[-1]), np.empty(starts[-1])
-    for row in range(len(own_odds)):
+    for row in range(len(first_odds)):
         peak, total_weight, source = -np.inf, 0.0, min(row, len(uniforms) - 1)
         for draw in range(uniforms.shape[1]):
             for column in range(n_columns):
-                odds[column] = own_odds[row, column]
+                odds[column] = first_odds[row, column]
             weight, log_weight = 1.0, 0.0
             for target in range(np.uint64(len(order))):
                 first, stop = np.uint64(starts[target]), np.uint64(starts[target + ONE])
-                total, tilted = 1.0, gains[row, first + target]
+                total, steered = 1.0, gains[row, first + target]
                 for column in range(first, stop):
                     odds[column] = _bounded(odds[column])
                     shares[column] = odds[column] * gains[row, column + target + ONE]
-                    total, tilted = total + odds[column], tilted + shares[column]
-                left, held = (
-                    uniforms[source, draw, target] * tilted - gains[row, first + target],
-                    stop,
-                )
+                    total, steered = total + odds[column], steered + shares[column]
+                left = uniforms[source, draw, target] * steered - gains[row, first + target]
+                held = stop
                 for column in range(first, stop):
                     if left >= 0 and shares[column] > 0:
                         left, held = left - shares[column], np.uint64(column)
@@ -200,7 +199,7 @@ def draw_outcomes(
                 for column in range(first, stop):
                     shares[column] = column == held if is_steered else odds[column] / total
                 if is_steered:
-                    weight *= tilted / total
+                    weight *= steered / total
                     if weight < 1 / HUGE:
                         weight, log_weight = 1.0, log_weight + np.log(weight)
                 if held < stop:

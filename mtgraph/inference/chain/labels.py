@@ -33,7 +33,7 @@ def draw_labels(
             entropy[:] = 0
             for label in range(m):
                 _add_parents(logits, scores[row, label], pulls, label, on, parents[:n_parents])
-                own = levels[min(row, len(levels) - 1), label, start:]
+                level = levels[min(row, len(levels) - 1), label, start:]
                 total_off, total_on, squares, hits = F(0), F(0), F(0), F(0)
                 for draw in range(count):
                     odds = _exp_of_minus(abs(logits[draw]))
@@ -41,7 +41,7 @@ def draw_labels(
                     p = likelier if logits[draw] > 0 else likelier * odds
                     total_off += likelier * odds if logits[draw] > 0 else likelier
                     total_on, squares = total_on + p, squares + p * p
-                    on[label, draw] = hit = F(1) if own[draw] < p else F(0)
+                    on[label, draw] = hit = F(1) if level[draw] < p else F(0)
                     hits += hit
                 if hits:
                     parents[n_parents], n_parents = label, n_parents + 1
@@ -82,17 +82,17 @@ def weigh_draws(
     on, shares, logits = np.zeros((m, TILE), F), np.zeros((m, TILE), F), np.empty(TILE, F)
     parents, logs = np.empty(m, np.int64), np.empty(TILE, F)
     for row in range(len(scores)):
-        own, shift, last = scores[row].copy(), shifts[row], 0
+        first_logits, shift, last = scores[row].copy(), shifts[row], 0
         for label in range(m):
             last = label if shift[label] else last
             for later in range(label + 1, m if shift[label] == np.inf else 0):
-                own[later] += pulls[later, label]
+                first_logits[later] += pulls[later, label]
         peak, total = F(-np.inf), 0.0
         for start in range(0, size, TILE):
             count, n_parents = np.uint64(min(TILE, size - start)), 0
             logs[:] = 0
             for label in range(m):
-                _add_parents(logits, own[label], pulls, label, on, parents[:n_parents])
+                _add_parents(logits, first_logits[label], pulls, label, on, parents[:n_parents])
                 steer, sign = shift[label], F(-1) if shift[label] > 0 else F(1)
                 for draw in range(count if steer else np.uint64(0)):
                     logs[draw] -= _softplus(sign * logits[draw])
@@ -153,12 +153,12 @@ def weigh_cases(pulls: Array, scores: Array, levels: Array, cases: Array, sums: 
     on, chances, logits = np.zeros((m, TILE), F), np.empty((m, TILE), F), np.empty(TILE, F)
     parents, weights = np.empty(m, np.int64), np.empty(TILE)
     for row in range(len(scores)):
-        own_cases = cases[min(row, len(cases) - 1)]
+        row_cases = cases[min(row, len(cases) - 1)]
         for start in range(0, size, TILE):
             count, n_walked, n_parents = np.uint64(min(TILE, size - start)), 0, 0
-            for number in range(len(own_cases)):
-                case, first, stop = own_cases[number], 0, m
-                while first < n_walked and case[first] == own_cases[number - 1, first]:
+            for number in range(len(row_cases)):
+                case, first, stop = row_cases[number], 0, m
+                while first < n_walked and case[first] == row_cases[number - 1, first]:
                     first += 1
                 while stop > first and case[stop - 1] < 0:  # later labels change no weight
                     stop -= 1
@@ -166,12 +166,12 @@ def weigh_cases(pulls: Array, scores: Array, levels: Array, cases: Array, sums: 
                     n_parents -= 1
                 for label in range(first, stop):
                     _add_parents(logits, scores[row, label], pulls, label, on, parents[:n_parents])
-                    own, held = levels[min(row, len(levels) - 1), label, start:], case[label]
+                    level, held = levels[min(row, len(levels) - 1), label, start:], case[label]
                     sign, hits = F(1) if held else F(-1), F(0)
                     for draw in range(count):
                         odds = _exp_of_minus(abs(logits[draw]))
                         p = (F(1) if sign * logits[draw] > 0 else odds) / (F(1) + odds)
-                        drawn = F(1) if own[draw] < p else F(0)
+                        drawn = F(1) if level[draw] < p else F(0)
                         on[label, draw] = hit = drawn if held < 0 else F(held)
                         chances[label, draw], hits = p, hits + hit
                     if hits:
@@ -299,7 +299,7 @@ def gibbs_labels(
                     if move:
                         raising, lowering = factors[now, label], factors[1 - now, label]
                         move *= other[label]
-                        stay *= same[label] * _loss(label, raising, lowering, y, same, other)
+                        stay *= same[label] * _flip_cost(label, raising, lowering, y, same, other)
                         counter += np.uint64(0x9E3779B97F4A7C15)
                         if _uniform(counter) * (stay + move) < move:
                             _flip(label, raising, lowering, y, same, other)
@@ -323,7 +323,7 @@ def _start(effects: Array, scores: Array, y: Array, same: Array, other: Array) -
 
 
 @kernel
-def _loss(
+def _flip_cost(
     label: int, raising: Array, lowering: Array, y: Array, same: Array, other: Array
 ) -> float:
     """By what factor a flip of `label` would divide the probability of all later labels."""

@@ -1,4 +1,4 @@
-"""Kernels that score a chain's outcomes and look for the best, laid out as in `chain_kernels`.
+"""Kernels that score a chain's outcomes and look for the best, laid out as in `kernels`.
 
 Depth-first branch and bound proves the best. With a cut-off on a prefix's probability it is the
 ε-approximate search of Dembczyński, Waegeman and Hüllermeier (2012). Beam search (Kumar and others
@@ -18,21 +18,21 @@ LOOKAHEAD = 32  # columns
 def score_outcomes(starts: Array, effects: Array, scores: Array, outcomes: Array) -> Array:
     """(n, K): the log-probabilities of `outcomes` (n or 1, K, m)."""
     totals = np.zeros((len(scores), outcomes.shape[1]))
-    own, n_columns = np.empty(scores.shape[1]), np.uint64(scores.shape[1])
+    logits, n_columns = np.empty(scores.shape[1]), np.uint64(scores.shape[1])
     for row in range(len(scores)):
         source = min(row, len(outcomes) - 1)
         for number in range(outcomes.shape[1]):
             for column in range(n_columns):
-                own[column] = scores[row, column]
+                logits[column] = scores[row, column]
             score, product = 0.0, 1.0
             for target in range(len(starts) - 1):
                 held = starts[target] + outcomes[source, number, target] - 1
                 if held >= starts[target]:
-                    score += own[held]
+                    score += logits[held]
                     for later in range(np.uint64(starts[target + 1]), n_columns):
-                        own[later] += effects[held, later]
+                        logits[later] += effects[held, later]
             for target in range(len(starts) - 1):
-                peak, total = _total(own, starts[target], starts[target + 1])
+                peak, total = _total(logits, starts[target], starts[target + 1])
                 score, product = score - peak, product * total
                 if product > 1e200:
                     score, product = score - np.log(product), 1.0
@@ -86,7 +86,7 @@ def branch_and_bound(
     effects: Array,
     pulls: Array,
     scores: Array,
-    tilts: Array,
+    evidence: Array,
     log_cutoff: float,
     max_nodes: int,
     best_codes: Array,
@@ -95,30 +95,30 @@ def branch_and_bound(
 ) -> None:
     """Depth-first search, likelier branch first, to improve on `best_codes` (n, k, m).
 
-    No tilt is positive, so a prefix less `_least_cost` bounds its completions. A branch other than
-    the likeliest is left out if it is below `log_cutoff`; that, or passing `max_nodes`, may leave a
-    row unproved.
+    No `evidence` is positive, so a prefix less `_least_cost` bounds its completions. A branch other
+    than the likeliest is left out if it is below `log_cutoff`; that, or passing `max_nodes`, may
+    leave a row unproved.
     """
     n_targets, n_columns = len(starts) - 1, np.uint64(scores.shape[1])
     # A line of scores for each number of states held, first ones aside.
-    own, n_held = np.empty((n_targets + 1, scores.shape[1])), np.zeros(n_targets + 1, np.int64)
-    codes, branches = np.zeros(n_targets, np.int32), np.empty(tilts.shape[1])
+    logits, n_held = np.empty((n_targets + 1, scores.shape[1])), np.zeros(n_targets + 1, np.int64)
+    codes, branches = np.zeros(n_targets, np.int32), np.empty(evidence.shape[1])
     for row in range(len(scores)):
         to_beat, skipped = best_scores[row, -1] + TIE, -np.inf
         target, prefix, n_nodes, entering = 0, 0.0, 0, True
         for column in range(n_columns):
-            own[0, column] = scores[row, column]
+            logits[0, column] = scores[row, column]
         while target >= 0 and n_nodes <= max_nodes:
             first, stop, line = starts[target], starts[target + 1], n_held[target]
             at = first + target
             if entering:
                 n_nodes += 1
-                peak, total = _total(own[line], first, stop)
+                peak, total = _total(logits[line], first, stop)
                 prefix -= peak + np.log(total)
-                branches[at] = prefix + tilts[row, at]
+                branches[at] = prefix + evidence[row, at]
                 for column in range(first, stop):
                     state = column + target + 1
-                    branches[state] = prefix + own[line, column] + tilts[row, state]
+                    branches[state] = prefix + logits[line, column] + evidence[row, state]
             code = 0
             for other in range(1, stop - first + 1):
                 if branches[at + other] > branches[at + code] + TIE:
@@ -133,20 +133,20 @@ def branch_and_bound(
                 continue
             if code:
                 for later in range(np.uint64(stop), n_columns):
-                    own[line + 1, later] = own[line, later] + effects[first + code - 1, later]
+                    logits[line + 1, later] = logits[line, later] + effects[first + code - 1, later]
                 line += 1
-            if to_beat == -np.inf or prefix - _least_cost(own, line, stop, pulls) > to_beat:
+            if to_beat == -np.inf or prefix - _least_cost(logits, line, stop, pulls) > to_beat:
                 target, entering = target + 1, True
                 n_held[target] = line
         proved[row] = target < 0 and skipped <= to_beat
 
 
 @kernel
-def _least_cost(own: Array, line: int, first: int, pulls: Array) -> float:
+def _least_cost(logits: Array, line: int, first: int, pulls: Array) -> float:
     """The least that the next labels take off a log-probability, given `Chain.pulls`."""
     cost = 0.0
-    for ahead in range(np.uint64(min(LOOKAHEAD, own.shape[1] - first))):
-        middle = own[line, np.uint64(first) + ahead] + pulls[0, first, ahead]
+    for ahead in range(np.uint64(min(LOOKAHEAD, logits.shape[1] - first))):
+        middle = logits[line, np.uint64(first) + ahead] + pulls[0, first, ahead]
         slack = 1 - (abs(middle) + pulls[1, first, ahead]) * 0.185
         cost += (slack * slack) * (slack * slack) if slack > 0 else 0.0
     return 0.693 * cost  # for 0 <= s <= 1 / 0.185, log(1 + exp(-s)) > 0.693 (1 - 0.185 s)⁴
@@ -176,7 +176,7 @@ def beam_search(
     starts: Array,
     effects: Array,
     scores: Array,
-    tilts: Array,
+    evidence: Array,
     width: int,
     best_codes: Array,
     best_scores: Array,
@@ -187,7 +187,7 @@ def beam_search(
     A row is proved if no prefix that was dropped beats the last of them.
     """
     n_targets = len(starts) - 1
-    own, values = np.empty(scores.shape[1]), np.empty((2, width + 1))
+    logits, values = np.empty(scores.shape[1]), np.empty((2, width + 1))
     # A prefix is its last state other than a first one, which links to the one before.
     tails = np.empty((2, width + 1), np.int64)
     added = np.empty(width + 1, np.int64)
@@ -202,13 +202,13 @@ def beam_search(
                     score, link = scores[row, column], tails[old, member]
                     while link >= 0:
                         score, link = score + effects[link_columns[link], column], links[link]
-                    own[column] = score
-                peak, total = _total(own, first, stop)
+                    logits[column] = score
+                peak, total = _total(logits, first, stop)
                 prefix = values[old, member] - peak - np.log(total)
                 for code in range(stop - first + 1):
                     column, place = first + code - 1, n_kept
-                    value = prefix + tilts[row, first + target + code]
-                    value += own[column] if code else 0.0
+                    value = prefix + evidence[row, first + target + code]
+                    value += logits[column] if code else 0.0
                     while place and value > values[new, place - 1] + TIE:
                         values[new, place] = values[new, place - 1]
                         tails[new, place], added[place] = tails[new, place - 1], added[place - 1]

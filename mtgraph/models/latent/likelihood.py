@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from mtgraph.data.training import TrainingData
-from mtgraph.distributions.responses import Cells, Responses
+from mtgraph.distributions.responses import FamilyScores, Responses
 from mtgraph.families import Derivatives, Family, Numeric
 from mtgraph.families.shapes import likeliest_shapes
 from mtgraph.rows import Array, dense
@@ -58,15 +58,15 @@ class Likelihood:
         slope, curvature = np.zeros_like(mean), np.zeros_like(mean)
         centre, spread = self._raw(rows, mean, variance)
         for node, weight in zip(NODES, NODE_WEIGHTS, strict=True):
-            for cells in self.responses.cells(centre + node * spread):
-                found = self._derivatives(rows, cells)
-                columns = cells.targets if len(cells.targets) < len(self.units) else slice(None)
+            for group in self.responses.scores_by_family(centre + node * spread):
+                found = self._derivatives(rows, group)
+                columns = group.targets if len(group.targets) < len(self.units) else slice(None)
                 if found.product is None:
                     first, second = found.slope[..., 0], found.curvature[..., 0]
                 else:  # the scores of one cell move together
                     first = found.slope.sum(axis=2)
                     second = found.product(np.ones_like(found.slope)).sum(axis=2)
-                share = weight / cells.dispersion if cells.family.has_scale else weight
+                share = weight / group.dispersion if group.family.has_scale else weight
                 slope[:, columns] -= share * first
                 curvature[:, columns] += share * second
         scale = self.is_observed[rows] * self.units
@@ -82,14 +82,14 @@ class Likelihood:
         centre, spread = self._raw(rows, mean, variance)
         weights = self.weights[rows, None] * self.is_observed[rows]
         dispersions, thresholds = self.responses.dispersions, self.responses.thresholds
-        for cells in self.responses.cells(np.stack([centre - spread, centre + spread])):
-            of_family = weights[:, cells.targets]
-            if cells.family.has_auxiliary:
-                self._update_both_shapes(rows, cells, of_family)
-            elif cells.family.has_dispersion:
-                dispersions[cells.targets] = self._dispersions(rows, cells, of_family)
-            if (width := cells.family.width) > 1:
-                thresholds[cells.targets, :width] += self._threshold_steps(rows, cells, of_family)
+        for group in self.responses.scores_by_family(np.stack([centre - spread, centre + spread])):
+            of_family = weights[:, group.targets]
+            if group.family.has_auxiliary:
+                self._update_both_shapes(rows, group, of_family)
+            elif group.family.has_dispersion:
+                dispersions[group.targets] = self._dispersions(rows, group, of_family)
+            if (width := group.family.width) > 1:
+                thresholds[group.targets, :width] += self._threshold_steps(rows, group, of_family)
 
     def _begin(self, family: Family, targets: Array) -> None:
         """Start each target at its average."""
@@ -132,53 +132,53 @@ class Likelihood:
         Y = self.responses.take(self.Y[rows], targets)[..., None]
         return 1.0 * (np.arange(family.n_states) == Y) if family.support.is_multistate else Y
 
-    def _derivatives(self, rows: slice, cells: Cells) -> Derivatives:
-        Y = self._outcomes(rows, cells.family, cells.targets)
-        return cells.family.derivatives(cells.scores, Y, cells.dispersion)
+    def _derivatives(self, rows: slice, group: FamilyScores) -> Derivatives:
+        Y = self._outcomes(rows, group.family, group.targets)
+        return group.family.derivatives(group.scores, Y, group.dispersion)
 
-    def _dispersions(self, rows: slice, cells: Cells, weights: Array) -> Array:
-        family, y, step = cells.family, self.Y[rows][:, cells.targets], 0.05
+    def _dispersions(self, rows: slice, group: FamilyScores, weights: Array) -> Array:
+        family, y, step = group.family, self.Y[rows][:, group.targets], 0.05
         low, here, high = (
-            (weights * family.log_density(y, cells.scores, cells.dispersion * np.exp(change))).sum(
+            (weights * family.log_density(y, group.scores, group.dispersion * np.exp(change))).sum(
                 axis=(0, 1)
             )
             for change in (-step, 0, step)
         )
         slope, curvature = (high - low) / (2 * step), (2 * here - low - high) / step**2
-        found = cells.dispersion * np.exp(slope / np.maximum(curvature, np.abs(slope) + 1e-9))
+        found = group.dispersion * np.exp(slope / np.maximum(curvature, np.abs(slope) + 1e-9))
         if family.has_scale:
-            return np.maximum(found, self._least_dispersions[cells.targets])
+            return np.maximum(found, self._least_dispersions[group.targets])
         found = np.clip(found, *cast(Numeric, family).dispersion_bounds)
-        return np.where(self.is_varied[cells.targets], found, cells.dispersion)
+        return np.where(self.is_varied[group.targets], found, group.dispersion)
 
-    def _update_both_shapes(self, rows: slice, cells: Cells, weights: Array) -> None:
-        targets, responses = cells.targets, self.responses
+    def _update_both_shapes(self, rows: slice, group: FamilyScores, weights: Array) -> None:
+        targets, responses = group.targets, self.responses
         declared, y = cast(Numeric, responses.families[targets[0]]), self.Y[rows][:, targets]
 
         def log_likelihood(dispersions: Array, auxiliaries: Array, subset: Array) -> Array:
             families = map(declared.with_auxiliary, auxiliaries)
-            given = y[:, subset], cells.scores[:, :, subset]
+            given = y[:, subset], group.scores[:, :, subset]
             found = (f.log_density(*given, d) for f, d in zip(families, dispersions, strict=True))
             return np.stack(
                 [(weights[:, subset] * cell).mean(axis=0).sum(axis=0) for cell in found]
             )
 
-        start = cells.dispersion, responses.auxiliaries[targets], self.is_varied[targets]
+        start = group.dispersion, responses.auxiliaries[targets], self.is_varied[targets]
         found = likeliest_shapes(declared, log_likelihood, *start, max_steps=1, tolerance=0.05)
         responses.dispersions[targets], responses.auxiliaries[targets] = found
 
-    def _threshold_steps(self, rows: slice, cells: Cells, weights: Array) -> Array:
+    def _threshold_steps(self, rows: slice, group: FamilyScores, weights: Array) -> Array:
         """(T, width). They keep the thresholds in order, and leave the mean to the intercept."""
-        width = cells.family.width
-        slope, hessian = np.zeros((len(cells.targets), width)), np.eye(width)
-        for scores in cells.scores:
-            found = self._derivatives(rows, cells._replace(scores=scores))
+        width = group.family.width
+        slope, hessian = np.zeros((len(group.targets), width)), np.eye(width)
+        for scores in group.scores:
+            found = self._derivatives(rows, group._replace(scores=scores))
             assert found.product is not None
             products = [found.product(np.broadcast_to(e, scores.shape)) for e in np.eye(width)]
             slope += np.einsum("nt,ntk->tk", weights, found.slope)
             hessian = hessian + np.einsum("nt,lntk->tkl", weights, np.stack(products))
         steps = -np.linalg.solve(hessian, slope[..., None])[..., 0]
-        gaps = -np.diff(self.responses.thresholds[cells.targets, :width])
+        gaps = -np.diff(self.responses.thresholds[group.targets, :width])
         closing = (np.diff(steps) / gaps).max(axis=1, keepdims=True)
         steps /= np.maximum(2 * closing, 1) * np.where(gaps.min(axis=1) < 1e-3, np.inf, 1)[:, None]
         return steps - steps.mean(axis=1, keepdims=True)
