@@ -46,7 +46,7 @@ MAX_NETWORK_ENDS = 20_000  # features and labels
 
 @estimator_dataclass
 class AutoClassifier(InferenceParameters, Model):
-    """Kernel, forest and sparse linear models, combined on held-out rows into one distribution.
+    """Kernel, tree, linear and latent models, combined on held-out rows into one distribution.
 
     It serves every loss from one fit, and takes binary and multi-state targets with missing values.
     It learns how much probability to give to label sets that training lacks, the empty set too.

@@ -8,7 +8,7 @@ clear whether an even mixture with it beats the stack: a race (Maron and Moore 1
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -92,23 +92,24 @@ def entrants(
     space, (n_rows, n_features), n_labels = task.data.space, task.data.X.shape, len(task.prior)
     if space.hierarchy or space.n_targets == 1:
         return
-    shared = {"weighting": "repeats", "n_jobs": n_jobs, "random_state": task.data.seed}
+    shared: dict[str, Any] = {"weighting": "repeats", "verbose": False, "n_jobs": n_jobs}
+    shared["random_state"] = task.data.seed
     is_small = n_rows == len(logits) and logits.size <= MAX_LATENT_CELLS
     is_small &= n_labels <= MAX_LATENT_LABELS
     # Few labels keep their exact answers. Factors cannot say that some label is always on.
     if is_small and space.is_binary and not is_enumerable(space) and may_be_empty:
         if n_features <= MAX_OWN_FEATURES:
-            yield Rival(LatentFactors(verbose=False, **shared))
+            yield Rival(LatentFactors(**shared))
         else:
             loadings = np.ascontiguousarray(main_components(task, logits)[:, :N_COMPONENTS])
-            yield Rival(LatentFactors(features="linear", verbose=False, **shared), loadings)
+            yield Rival(LatentFactors(features="linear", **shared), loadings)
     is_cheap = n_rows * n_labels * (n_features + n_labels) <= MAX_CHAIN_WORK
     is_table = n_features <= MAX_TABLE_COLUMNS or not sparse.issparse(task.data.X)
     if "linear" in scores and is_cheap and is_table:
         explained = {name: task.explained(member) for name, member in scores.items()}
         best = max(explained.values())
         if explained["linear"] >= best - max(LINEAR_MARGIN * best, LUCK / n_rows):
-            yield Rival(ClassifierChain(verbose=False, **shared))
+            yield Rival(ClassifierChain(**shared))
 
 
 def race(task: Task, rival: Rival, logits: Array, stack: Array) -> Winner | None:
