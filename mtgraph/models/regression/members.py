@@ -1,4 +1,4 @@
-"""The regressors that `AutoRegressor` blends."""
+"""The regressors that `AutoRegressor` blends, except its boosted trees."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -97,11 +97,7 @@ class Members:
 
 
 def fit_forest(
-    data: TrainingData,
-    values: Array,
-    n_trees: int,
-    leaf_size: int,
-    n_jobs: int | None,
+    data: TrainingData, values: Array, n_trees: int, leaf_size: int, n_jobs: int | None
 ) -> Forest:
     """A forest that splits on a Y with no NaN, and whose leaves hold the means of `values` (n, m).
 
@@ -109,7 +105,6 @@ def fit_forest(
     """
     n_rows, n_targets = data.Y.shape
     leaf_size = max(leaf_size, n_rows * (n_targets + 3) * n_trees // MAX_STORED_VALUES)
-
     step = ceil(n_rows / MAX_SPLIT_ROWS)
     sample = data[::step]
     standardised = (sample.Y - observed_mean(data.Y, data.weights)) / deviations(data)

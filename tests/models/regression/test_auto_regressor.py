@@ -110,3 +110,12 @@ def test_a_kernel_on_a_sample_of_the_rows_keeps_those_of_a_rare_target(monkeypat
     Y = np.where(np.arange(600)[:, None] % [1, 30], np.nan, truth)
     model = mt.AutoRegressor(0.1).fit(X, Y)
     assert model.errors_[list(model.summary().index).index("kernel ridge")].max() < 0.2
+
+
+def test_past_its_size_limits_it_samples_splits_and_leaves_a_member_out(monkeypatch):
+    monkeypatch.setattr("mtgraph.models.regression.members.MAX_SPLIT_ROWS", 50)
+    monkeypatch.setattr("mtgraph.models.regression.members.MAX_SHRUNK_RANK", 1)
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    table = mt.AutoRegressor(0.1).fit(X, X > 0).summary()
+    assert "curds and whey" not in table.index
+    assert table.loc["deep trees", "relative_rmse"] < 0.7 * table.loc["ridge", "relative_rmse"]
