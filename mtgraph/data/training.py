@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import zip_longest
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -30,7 +31,7 @@ SOFT_DRAWS = 16
 MIN_CLUSTERS = 6
 FEW_FOLDS = 3  # for a model that is costly to refit
 MIN_SAMPLE, ROWS_PER_PARAMETER = 100_000, 200
-RARE_SHARE = 0.25  # of a sample: what its rare labels may take between them
+RARE_SHARE = 0.25  # of a sample: what its rare outcomes may take between them
 
 
 def ample_rows(n_parameters: int) -> int:
@@ -170,22 +171,32 @@ class TrainingData:
 
         Rows are drawn at even steps of their running weight, in the order of their ranks. So the
         labels keep their proportions, and the order of the rows does not matter. Rows that have a
-        rare label are drawn more often, and weigh that much less.
+        rare outcome are drawn more often, and weigh that much less.
         """
-        rate, is_label = size / self.weights.sum(), self.space.n_states == 2
-        boosts = np.ones(len(self))
-        if is_label.any():
-            on = (self.Y if is_label.all() else self.Y[:, np.flatnonzero(is_label)]) > 0
-            wanted = RARE_SHARE * size / is_label.sum()
-            by_label = wanted / np.maximum(rate * (self.weights @ on), 1e-300)
-            if (rare := np.flatnonzero(by_label > 1)).size:
-                rarest = (sparse.csr_array(on[:, rare]) * by_label[rare]).max(axis=1)
-                boosts = dense(rarest).ravel().clip(1, len(self) / size)
+        total, share = self.weights.sum(), RARE_SHARE / len(self.space.marginal_columns[0])
+        boosts = (share * total * self._rarity()).clip(1, len(self) / size)
         order, draws = self.distinct_rows().argsort(kind="stable"), np.empty(len(self))
         passed = np.cumsum((self.weights * boosts)[order])
         passed = passed * (size / passed[-1]) + np.random.default_rng(self.seed).random()
         draws[order] = np.diff(np.floor(passed), prepend=0)
-        return draws / boosts * self.unit_weight / self.weights
+        # Uneven sampling weights may hold fewer rows' worth of evidence than there are draws.
+        return draws / boosts * min(self.unit_weight, total / size) / self.weights
+
+    def _rarity(self) -> Array:
+        """(n,): 1 over the total weight of each row's rarest outcome.
+
+        An outcome is a state, or whether a number is 0. Those of a seldom observed target are rare.
+        """
+        if sparse.issparse(self.Y):
+            on = self.Y > 0
+            return dense((on / np.maximum(self.weights @ on, 1e-300)).max(axis=1)).ravel()
+        rarity = np.zeros(len(self))
+        for y, n_states in zip_longest(self.Y.T, self.space.n_states, fillvalue=2):
+            seen = np.flatnonzero(~np.isnan(y))
+            outcomes = (y[seen] if n_states > 2 else y[seen] != 0).astype(np.intp)
+            totals = np.bincount(outcomes, self.weights[seen])
+            rarity[seen] = np.maximum(rarity[seen], 1 / totals[outcomes])
+        return rarity
 
     def with_drawn_labels(self) -> Self:
         """Each row as `SOFT_DRAWS` lighter rows, with soft labels drawn independently as 0 or 1.

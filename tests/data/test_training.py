@@ -1,9 +1,11 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
-from mtgraph.data.targets import TargetSpace
+from mtgraph.data.targets import TargetSpace, read_targets
 from mtgraph.data.training import TrainingData
 
 rng = np.random.default_rng(0)
@@ -74,6 +76,36 @@ def test_a_sample_keeps_the_labels_in_proportion_and_treats_a_weight_as_repeats(
     assert_allclose(weighted.weights.sum(), 33)
     assert_allclose(weighted.weights @ weighted.Y, weights @ DATA.Y / 3, atol=2)
     assert DATA.sample(60) is DATA
+
+
+@pytest.mark.parametrize(
+    ("family", "rare", "others"),
+    [
+        ("binary", 0, [1]),
+        ("binary", 1, [np.nan]),
+        ("categorical", 2, [0, 1, 3]),
+        ("poisson", 3, [0]),
+        ("gaussian", 0.5, [np.nan]),
+    ],
+)
+def test_a_sample_keeps_any_rare_outcome(family, rare, others):
+    y = np.r_[np.full(20, rare), np.resize(others, 9980)]
+    targets = read_targets(y[:, None], family)
+    X = np.arange(10_000.0)[:, None]
+    sample = TrainingData(X, targets.codes, targets.space, np.ones(10_000)).sample(1000)
+    assert np.count_nonzero(sample.X < 20) >= 19
+
+
+def test_a_sample_of_sparse_labels_is_that_of_dense_ones():
+    Y = (np.arange(600)[:, None] < [300, 4]) * 1.0
+    data = TrainingData(np.arange(600.0)[:, None], Y, SPACE, np.ones(600))
+    factors = replace(data, Y=sparse.csr_array(Y)).sampling_factors(100)
+    assert_allclose(factors, data.sampling_factors(100))
+
+
+def test_a_sample_holds_no_more_evidence_than_its_rows():
+    uneven = replace(DATA, weights=np.r_[np.ones(5), np.full(55, 0.001)], weighting="sampling")
+    assert uneven.sample(50).weights.sum() <= uneven.weights.sum() + 1e-9
 
 
 def test_a_sample_keeps_a_rare_label_at_a_lower_weight():
