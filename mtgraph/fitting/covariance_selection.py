@@ -2,22 +2,26 @@
 
 Given correlations S, its inverse K minimises ``tr(S K) - log det K``, and it equals S on the edges
 and the diagonal. Few targets are regressed on their neighbours in turn, which needs no step sizes
-however collinear they are, but costs m² a sweep. For many, L-BFGS moves the entries of a sparse K.
+however collinear they are. But a sweep costs m², and a long path of strong edges takes very many.
+For such a path, or many targets, L-BFGS moves the entries of a sparse K, from those of Chow and
+Liu's (1968) tree.
 """
 
 import warnings
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.sparse.linalg import SuperLU, splu
 
 from mtgraph._util.jit import kernel
 from mtgraph.fitting.lbfgs import minimise
-from mtgraph.rows import Array, row_blocks
+from mtgraph.rows import Array, dense, row_blocks, with_int32_indices
 
 MAX_SWEPT = 300  # targets
 MAX_STEPS = 1000
 TOLERANCE = 1e-8
+NUGGET = 1e-6  # without it, the rounding in K at two equal targets hides all other gains
 
 
 def select_covariance(correlation: Array, adjacent: Array) -> tuple[Array, Array]:
@@ -25,9 +29,15 @@ def select_covariance(correlation: Array, adjacent: Array) -> tuple[Array, Array
 
     All are (m, m), and `adjacent` includes the diagonal.
     """
-    if len(adjacent) > MAX_SWEPT and not adjacent.all():
-        edges = np.argwhere(np.triu(adjacent, 1))
-        return _SparseFit(len(adjacent), edges, correlation[tuple(edges.T)]).solve()
+    may_sweep = len(adjacent) <= MAX_SWEPT or adjacent.all()
+    if may_sweep and (fitted := _swept(correlation, adjacent)) is not None:
+        return fitted, adjacent * np.linalg.inv(fitted)
+    edges = np.argwhere(np.triu(adjacent, 1))
+    return _SparseFit(len(adjacent), edges, (1 - NUGGET) * correlation[tuple(edges.T)]).solve()
+
+
+def _swept(correlation: Array, adjacent: Array) -> Array | None:
+    """The fitted matrix, or None if the sweeps do not settle."""
     fitted, neighbours = correlation.copy(), adjacent & ~np.eye(len(adjacent), dtype=bool)
     for _ in range(MAX_STEPS):
         before = fitted.copy()
@@ -37,8 +47,8 @@ def select_covariance(correlation: Array, adjacent: Array) -> tuple[Array, Array
             row = np.where(adjacent[target], correlation[target], slopes @ fitted[near])
             fitted[target] = fitted[:, target] = row
         if np.abs(fitted - before).max() < 1e-10:
-            break
-    return fitted, adjacent * np.linalg.inv(fitted)
+            return fitted
+    return None
 
 
 class _SparseFit:
@@ -52,8 +62,7 @@ class _SparseFit:
         one = np.ones(len(edges))
         self.pair_inverses = np.linalg.inv(_two_by_two(one, correlations, one))
         self.covariance = np.zeros((size, size))
-        # No edge starts at 0, since a factorisation would leave it out.
-        self.start = np.r_[np.ones(size), np.full(len(edges), 0.1 / size)]
+        self.start = self._on_strongest_tree(correlations)
         # Each target's place in an order of elimination that keeps the factors sparse.
         self.place = _factorise(self._matrix(self.start, np.arange(size)), "MMD_AT_PLUS_A").perm_c
 
@@ -90,6 +99,16 @@ class _SparseFit:
         steps = self.pair_inverses @ blocks @ self.pair_inverses
         shared = np.bincount(np.r_[a, b], np.r_[steps[:, 0, 0], steps[:, 1, 1]], self.size)
         return np.r_[of_targets + shared, steps[:, 0, 1]]
+
+    def _on_strongest_tree(self, correlations: Array) -> Array:
+        """The exact solution for a spanning forest, which is a sum over its edges."""
+        costs = sparse.csr_array((2 - abs(correlations), self.edges.T), (self.size,) * 2)
+        tree = minimum_spanning_tree(with_int32_indices(costs))
+        in_tree = dense(tree[tuple(self.edges.T)]) > 0
+        added = (self.pair_inverses[:, 0, 0] - 1) * in_tree
+        diagonal = 1 + np.bincount(self.edges.ravel(), added.repeat(2), self.size)
+        # No edge starts at 0, since a factorisation would leave it out.
+        return np.r_[diagonal, self.pair_inverses[:, 0, 1] * in_tree + 0.1 / self.size**2]
 
     def _matrix(self, entries: Array, place: Array) -> sparse.csc_array:
         places = place[self.rows].astype(np.int32), place[self.columns].astype(np.int32)

@@ -65,3 +65,22 @@ def test_the_sparse_solver_agrees_with_the_sweeps(graph, monkeypatch):
     assert_allclose(precision, swept[1], atol=5e-3)
     assert_allclose(covariance @ precision, np.eye(41), atol=1e-10)
     assert not precision[~adjacent].any()
+
+
+def test_a_long_path_of_strong_edges_multiplies_their_correlations():
+    S = np.full((50, 50), 0.999) + 0.001 * np.eye(50)
+    distances = abs(np.subtract.outer(range(50), range(50)))
+    covariance, precision = select_covariance(S, distances <= 1)
+    assert_allclose(covariance, 0.999**distances, atol=1e-3)
+    assert_allclose(covariance @ precision, np.eye(50), atol=1e-8)
+
+
+@pytest.mark.parametrize("edges", [[], [(0, 1), (1, 2), (2, 0), (2, 3), (3, 4), (4, 0)]])
+def test_equal_targets_among_many_leave_the_other_edges_alone(edges):
+    rng = np.random.default_rng(0)
+    Z = rng.normal(size=(500, 310)) + rng.normal(size=(500, 1))
+    Z[:, 1:3] = Z[:, :1] + 1e-5 * Z[:, 1:3]
+    graph = nx.empty_graph(310)
+    graph.add_edges_from(edges)
+    S, adjacent = np.corrcoef(Z.T), nx.to_numpy_array(graph) + np.eye(310) > 0
+    assert_allclose(select_covariance(S, adjacent)[0][adjacent], S[adjacent], atol=3e-3)
