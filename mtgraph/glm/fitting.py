@@ -18,7 +18,8 @@ from mtgraph.glm.summed import SummedBatch
 from mtgraph.rows import Array, Matrix, check_size, dense
 
 MAX_ITER = 200
-MIN_FLOAT32_ALPHA = 1e-4  # below it, the loss of a separable response is lost in rounding
+# Of a row's weight. Below it, the loss of a separable response is lost in rounding.
+MIN_FLOAT32_ALPHA = 1e-4
 MAX_DENSE_COEFFICIENTS = 2**22
 
 
@@ -77,7 +78,8 @@ def fit(
     has_parents = np.asarray(problem.allowed.sum(axis=0)).ravel() > 0
     is_penalised = (alphas[0] > 0) | (has_parents & (alphas[1] > 0))
     penalised, plain = np.flatnonzero(is_penalised), np.flatnonzero(~is_penalised)
-    single = problem.suits_float32 and bool((alphas[0] >= MIN_FLOAT32_ALPHA).all())
+    row_weight = 1.0 if problem.weights is None else max(problem.weights.mean(), 1.0)
+    single = problem.suits_float32 and bool((alphas[0] >= MIN_FLOAT32_ALPHA * row_weight).all())
     make_batch = Batch if all_rows is None else partial(SummedBatch, all_rows)
     if all_rows is not None and start is None:
         gentle = np.where(alphas > 0, alphas, 1.0)

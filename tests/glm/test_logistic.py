@@ -111,3 +111,12 @@ def test_easy_problems_need_no_newton_steps(features):
     arguments = batch.data, batch.shrinkage(np.full((2, M), 10), 0), batch.start(), 1e-6
     assert minimise_logistic(*arguments, max_steps=30)[1].all()
     assert not minimise_logistic(*arguments, max_steps=3)[1].any()
+
+
+def test_heavy_weights_fit_as_a_weak_penalty_does():
+    rng = np.random.default_rng(0)
+    X = correlated(rng)
+    Y = labels(X, rng)
+    heavy = glm.fit(glm.Problem(X, Y, weights=np.full(N, 1e8)), glm.Penalty(1.0))
+    weak = glm.fit(glm.Problem(X, Y), glm.Penalty(1e-8))
+    np.testing.assert_allclose(heavy.coef[:, -1], weak.coef[:, -1], rtol=0.01, atol=0.05)
