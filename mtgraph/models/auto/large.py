@@ -45,7 +45,7 @@ def fit_label_trees(
 def within_budget(landmark_fits: dict[str, Fit], task: Task) -> dict[str, Fit]:
     """Those of the fits on landmarks, the best first, that add enough for their cost.
 
-    A kernel's cost is cubic in the landmarks, and the gain falls as the other members see more rows.
+    A kernel's cost is cubic in the landmarks, and its gain falls as other members see more rows.
     """
     share, is_sparse = task.n_validation / len(task.data), sparse.issparse(task.data.X)
     if task.n_validation <= CHEAP_LANDMARKS or (share >= MOST_ROWS and not is_sparse):
