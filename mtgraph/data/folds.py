@@ -6,7 +6,7 @@ change with neither the order of the rows nor the way in which they are cut into
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -21,13 +21,19 @@ MAX_LISTED_KEYS = 2**20
 
 def row_keys(X: Matrix, Y: Matrix, seed: int) -> Array:
     """(n,) complex: random projections of Y (real) and X (imaginary), equal for equal rows."""
-    directions = np.random.default_rng([seed, 1]).random(Y.shape[1])
-    if np.isnan(of_targets := Y @ directions).any():
+    in_x, in_y = _directions(X.shape[1], Y.shape[1], seed)
+    if np.isnan(of_targets := Y @ in_y).any():
         Y = Y.copy()
         values = Y.data if sparse.issparse(Y) else Y
         values[np.isnan(values)] = MISSING_CODE
-        of_targets = Y @ directions
-    return of_targets + 1j * (X @ np.random.default_rng([seed, 0]).standard_normal(X.shape[1]))
+        of_targets = Y @ in_y
+    return of_targets + 1j * (X @ in_x)
+
+
+@lru_cache(maxsize=2)  # every fold and block of a fit asks for the same
+def _directions(n_features: int, n_targets: int, seed: int) -> tuple[Array, Array]:
+    in_x = np.random.default_rng([seed, 0]).standard_normal(n_features)
+    return in_x, np.random.default_rng([seed, 1]).random(n_targets)
 
 
 @dataclass(frozen=True)

@@ -104,11 +104,12 @@ def _near_copies(
 ) -> Array | None:
     """A cluster for each of the distinct `rows`, if enough of them have copies."""
     # A random row stands for each x. The rows are ordered by Y, so the first would be an outlier.
-    shuffled = np.random.default_rng([seed, 3]).permutation(len(rows))
-    site_of_row = x_ranks[rows]
-    first = shuffled[first_places(site_of_row[shuffled])]
+    first = first_places(site_of_row := x_ranks[rows])
     if len(first) < MIN_UNITS:
         return None
+    if len(first) < len(rows):
+        shuffled = np.random.default_rng([seed, 3]).permutation(len(rows))
+        first = shuffled[first_places(site_of_row[shuffled])]
     is_replicated = _share_in_company(site_of_row) >= MIN_COPIED_SHARE
     if is_replicated and _is_few_valued(
         X[rows[first[:: len(first) // VALUE_ROWS + 1]]], len(first)
@@ -155,17 +156,20 @@ def _probes_find_gaps(points: Array) -> bool:
     centred = _centred(points).astype(np.float32)
     probes = np.linspace(0, len(points) - 1, min(N_PROBES, len(points))).astype(int)
     half_squares, k = np.einsum("nd,nd->n", centred, centred) / 2, _n_neighbours(points) + 1
-    nearest = np.full((len(probes), k), np.inf, np.float32)
+    nearest = np.empty((len(probes), 0))
     for block in row_blocks(len(points), len(probes)):
         remoteness = centred[probes] @ centred[block].T
         np.subtract(half_squares[block], remoteness, out=remoteness)
         if block.start:  # few of the later points come nearer than those found
-            remoteness = remoteness[:, (remoteness < nearest[:, -1:]).any(axis=0)]
-        (both := np.hstack([nearest, remoteness])).partition(k - 1, axis=1)
-        nearest = both[:, :k]
+            is_nearer = (remoteness < nearest[:, -1:]).any(axis=0)
+            remoteness = np.hstack([nearest, remoteness[:, is_nearer]])
+        remoteness.partition(k - 1, axis=1)
+        nearest = remoteness[:, :k]
     squares = np.sort(nearest, axis=1)[:, 1:] + half_squares[probes, None]
-    rounding = 1e-6 * half_squares[probes, None] + 1e-30
-    return bool(np.mean(_n_copies(np.sqrt(np.maximum(squares, rounding))) > 0) > MIN_COPIED_SHARE)
+    distances = np.sqrt(np.maximum(squares, 1e-6 * half_squares[probes, None] + 1e-30))  # rounding
+    may_have_gap = (distances[:, :-1] < MAX_GAP_RATIO * distances[:, 1:]).any(axis=1)
+    least = MIN_COPIED_SHARE * len(probes)
+    return bool(may_have_gap.sum() > least and np.count_nonzero(_n_copies(distances)) > least)
 
 
 def _centred(values: Array) -> Array:

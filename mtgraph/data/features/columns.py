@@ -231,6 +231,8 @@ def _is_vector(X: Any) -> bool:
 
 def as_feature_table(X: Any) -> Any:
     """`X` as a 2-D array, sparse matrix or pandas frame."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf":
+        return X
     table = as_frame(X)
     if not isinstance(table, str) and is_documents(table):
         named = isinstance(table, pd.Series) and isinstance(table.name, str)

@@ -184,7 +184,8 @@ def _spreads(
         # Relative to the range, so that no square overflows or vanishes.
         shares = x - mean[j]
         shares /= width[j]
-        return np.fmax(np.square(shares, out=shares), 0, out=shares)  # which makes NaN 0
+        np.square(shares, out=shares)
+        return shares if surely_finite(shares) else np.fmax(shares, 0)  # which makes NaN 0
 
     def is_inside(x: Array, j: Any) -> Array:
         return (x > low[j]) & (x < high[j])

@@ -62,7 +62,7 @@ def read_targets(Y: Any, family: Any = None, observed: Any = None, names: Any = 
     missing = missing_shares(codes)
     if sum(share == 1 for _, share in missing) == space.n_targets:
         raise ValueError("Y has no observed cell: every value is NaN or None.")
-    space = replace(space, missing=missing)
+    space = replace(space, missing=missing) if missing else space
     if form == "vector" and space.is_discrete:
         space = _as_in_scikit_learn(space)
     is_soft = family is not None and _has_fractions(space, codes)
@@ -131,7 +131,7 @@ def _as_in_scikit_learn(space: TargetSpace) -> TargetSpace:
 
 def _has_fractions(space: TargetSpace, codes: Matrix) -> bool:
     labels = np.flatnonzero(space.n_states == 2)
-    return not within_zero_one(codes if space.is_binary else codes[:, labels])
+    return len(labels) > 0 and not within_zero_one(codes if space.is_binary else codes[:, labels])
 
 
 def families_of(space: TargetSpace, family: Any = None) -> tuple[Family, ...]:

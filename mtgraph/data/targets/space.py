@@ -73,10 +73,11 @@ class TargetSpace:
     @classmethod
     def of_states(cls, n_states: Sequence[int] | Array, names: Any = None) -> "TargetSpace":
         """Discrete targets whose values are their codes."""
+        states = {size: tuple(range(size)) for size in set(n_states)}
         return cls(
             tuple(range(len(n_states))) if names is None else distinct_names(names, "Y"),
             tuple(Binary.name if size == 2 else Categorical.name for size in n_states),
-            tuple(tuple(range(size)) for size in n_states),
+            tuple(map(states.__getitem__, n_states)),
             named=names is not None,
         )
 
