@@ -71,6 +71,10 @@ def shapes():
             ours, theirs = np.min(rounds, axis=0)
             title = f"JointRidge {job}, {name}, {n:,} x {d:,} x {m:,}"
             yield speedup(title, ours, "RidgeCV", theirs, at_least=bound)
+        if m > n:  # the fit leaves the covariance for later, and RidgeCV has none
+            seconds, _ = timed(lambda X=X, Y=Y: mt.JointRidge().fit(X, Y).covariance_)
+            theirs, _ = timed(partial(models[1].fit, X, Y))
+            yield speedup("  fit, and read covariance_", seconds, "RidgeCV", theirs)
 
 
 def intervals():

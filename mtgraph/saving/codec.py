@@ -129,7 +129,7 @@ def _arguments_and_state(value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """What the constructor takes, and what fitting added."""
     if not isinstance(value, BaseEstimator):
         return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}, {}
-    state = {name: field for name, field in vars(value).items() if _is_state(type(value), name)}
+    state = {name: getattr(value, name) for name in vars(value) if _is_state(type(value), name)}
     return value.get_params(deep=False), state
 
 

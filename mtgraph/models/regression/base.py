@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Tags
 
+from mtgraph._util.deferred import Deferred
 from mtgraph._util.parameters import check_limit
 from mtgraph.data.tables import as_numbers, as_table, index_of, preview, within_zero_one
 from mtgraph.data.targets import Targets, TargetSpace, read_targets
@@ -19,7 +20,7 @@ from mtgraph.fitting.linear import LinearMap
 from mtgraph.inference import FactorGraph
 from mtgraph.models.base import Model
 from mtgraph.models.parameters import estimator_dataclass
-from mtgraph.models.regression.residuals import residual_covariance
+from mtgraph.models.regression.residuals import pending_covariance
 from mtgraph.rows import Array, Lazy, check_size, computed, linear_scores
 
 MAX_TARGETS = 20_000
@@ -35,7 +36,8 @@ class LinearRegressor(Model):
         In the features' own units.
     intercept_ : (m,)
     covariance_ : (m, m)
-        Of the errors on rows that the fit did not see.
+        Of the errors on rows that the fit did not see. With more targets than rows, it is computed
+        when it is first needed.
     """
 
     _: KW_ONLY
@@ -43,6 +45,7 @@ class LinearRegressor(Model):
     family: Any = field(default="gaussian", init=False)
 
     _has_slopes = True
+    covariance_ = Deferred()
 
     def predict(self, X: Any, loss: Any = None, offset: Any = None) -> Any:
         """The decision of least expected `loss`, by default the means, in the form of Y."""
@@ -53,6 +56,10 @@ class LinearRegressor(Model):
         check_size((len(means), self.space_.n_targets))
         return self._in_form_of_y(self.space_.label(computed(means), index_of(X)))
 
+    def __getstate__(self) -> dict[str, Any]:
+        getattr(self, "covariance_", None)  # so that no pickle holds the residuals
+        return super().__getstate__()
+
     def _fit_linear(self, data: TrainingData) -> tuple[LinearMap, Array]:
         """The fit on standardised features, and its out-of-sample predictions (n, m)."""
         raise NotImplementedError
@@ -61,7 +68,9 @@ class LinearRegressor(Model):
         require_observed(data)
         linear, held_out = self._fit_linear(data)
         self._set_coefficients(linear)
-        self.covariance_ = residual_covariance(data.Y - held_out, data)
+        covariance = pending_covariance(data.Y - held_out, data)
+        # Past that, the matrix is larger than the residuals, and costs more than all the rest.
+        self.covariance_ = covariance if data.Y.shape[1] > len(data) else covariance()
 
     def _set_coefficients(self, linear: LinearMap) -> None:
         coef, self.intercept_ = self.encoder_.to_raw(linear.coef, linear.intercept)

@@ -4,6 +4,8 @@ The errors' correlations R are estimated pair by pair and shrunk to ``(1 - s) R 
 is the larger of Schäfer and Strimmer's (2005) and the one with the best held-out likelihood.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,7 +50,23 @@ def overall_error(predictions: Array, data: TrainingData) -> Array:
 
 def residual_covariance(residuals: Array, data: TrainingData, used: Array | bool = True) -> Array:
     """(m, m), positive semi-definite, from `residuals` (n, m) with NaN, whose mean counts as 0."""
-    is_gap, weights = np.isnan(residuals), data.counts
+    return pending_covariance(residuals, data, used)()
+
+
+def pending_covariance(
+    residuals: Array, data: TrainingData, used: Array | bool = True
+) -> Callable[[], Array]:
+    """A call that gives `residual_covariance`. It holds the residuals, but neither X nor Y."""
+    counts = data.counts
+    is_ample = counts.sum() >= AMPLE_ROWS * residuals.shape[1]
+    halves = [] if is_ample else list(data.held_out(2) * data.weights)
+    return partial(_covariance, residuals, counts, halves, data.error_inflation, used)
+
+
+def _covariance(
+    residuals: Array, weights: Array, halves: list[Array], inflation: float, used: Array | bool
+) -> Array:
+    is_gap = np.isnan(residuals)
     if has_gaps := is_gap.any():
         residuals = np.where(is_gap, 0, residuals)
     scaled = weighted(residuals, np.sqrt(weights))
@@ -60,7 +78,8 @@ def residual_covariance(residuals: Array, data: TrainingData, used: Array | bool
     else:
         correlation = _rescaled(products, 1 / np.sqrt(np.where(squares > 0, squares, 1)))
         scale = np.sqrt(squares / (counts := weights.sum()))
-    least = _likeliest_shrinkage(residuals, scale, data)
+    is_ample = weights.sum() >= AMPLE_ROWS * np.count_nonzero(scale)
+    least = 0.0 if is_ample or len(halves) < 2 else _likeliest_shrinkage(residuals, scale, halves)
     if isinstance(used, np.ndarray):
         # Only each target's neighbours are inverted, so a sparse graph needs less shrinkage.
         least *= used.mean(axis=1).max()
@@ -70,7 +89,7 @@ def residual_covariance(residuals: Array, data: TrainingData, used: Array | bool
         # error, so it is raised as far above 0 as it was below.
         lift = 2 * max(-np.linalg.eigvalsh(correlation)[0], 0)
         correlation = (correlation + lift * np.eye(len(scale))) / (1 + lift)
-    return _rescaled(correlation, scale * np.sqrt(data.error_inflation))
+    return _rescaled(correlation, scale * np.sqrt(inflation))
 
 
 def shrunk_correlation(
@@ -93,21 +112,15 @@ def shrunk_correlation(
     return shrunk
 
 
-def _likeliest_shrinkage(residuals: Array, scale: Array, data: TrainingData) -> float:
+def _likeliest_shrinkage(residuals: Array, scale: Array, halves: list[Array]) -> float:
     """The shrinkage under which each half of the rows is likeliest, given the other's correlations.
 
     A density depends on the small eigenvalues, which few rows understate even if each correlation
     is well estimated. Halves are used because the residuals of one fit are not independent, which
     makes smaller folds favour too little shrinkage.
     """
-    n_targets = np.count_nonzero(scale)
-    if data.counts.sum() >= AMPLE_ROWS * n_targets or len(halves := data.held_out(2)) < 2:
-        return 0.0
-    inverse = 1 / np.where(scale > 0, scale, np.inf)
-    parts = [
-        residuals[w > 0] * np.sqrt(w[w > 0] / w.sum())[:, None] * inverse
-        for w in halves * data.weights
-    ]
+    n_targets, inverse = np.count_nonzero(scale), 1 / np.where(scale > 0, scale, np.inf)
+    parts = [residuals[w > 0] * np.sqrt(w[w > 0] / w.sum())[:, None] * inverse for w in halves]
     is_wide = max(map(len, parts)) < n_targets
     grams = [part @ part.T if is_wide else part.T @ part for part in parts]
     between = parts[0] @ parts[1].T if is_wide else None

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 import mtgraph as mt
 from mtgraph.data.training import TrainingData
@@ -90,3 +93,26 @@ def test_covariance_is_positive_definite_with_gaps_and_more_targets_than_rows():
         covariance = residual_covariance(given, TrainingData(np.eye(15), given, None, np.ones(15)))
         assert np.linalg.eigvalsh(covariance)[0] > 0.01
         assert_allclose(covariance.diagonal(), np.nanmean(given**2, axis=0))
+
+
+@pytest.mark.parametrize("way", ["read", "pickled", "saved"])
+def test_a_covariance_of_more_targets_than_rows_waits_until_it_is_needed(way, tmp_path):
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(12, 2)), rng.normal(size=(12, 30)) + rng.normal(size=(12, 1))
+    residuals = Y - cross_val_predict(Ridge(alpha=1), X, Y, cv=LeaveOneOut())
+    model = mt.JointRidge(alpha=1, standardize=False).fit(X[:, ::-1], -Y[:, :20])
+    model.fit(X, Y).predict(X)
+    assert not isinstance(vars(model)["covariance_"], np.ndarray)
+    expected = residual_covariance(
+        residuals, TrainingData(X, Y, None, np.ones(12), seed=model.seed_)
+    )
+    X[:] = Y[:] = 0
+    if way == "pickled":
+        model = pickle.loads(pickle.dumps(model))
+    elif way == "saved":
+        mt.save(model, tmp_path / "model")
+        model = mt.load(tmp_path / "model")
+    if way != "read":  # the copy holds the matrix, and not the residuals
+        assert isinstance(vars(model)["covariance_"], np.ndarray)
+    assert_allclose(model.covariance_, expected)
+    assert not hasattr(mt.JointRidge(), "covariance_")
