@@ -18,7 +18,7 @@ from mtgraph.data.training import FEW_FOLDS, N_FOLDS, TrainingData
 from mtgraph.distributions.kind import Kind
 from mtgraph.distributions.kinds.copula import Copula
 from mtgraph.distributions.kinds.normal import Normal
-from mtgraph.fitting.out_of_fold import out_of_fold
+from mtgraph.fitting.out_of_fold import combine_folds, out_of_fold
 from mtgraph.models.base import Model
 from mtgraph.models.parameters import InferenceParameters, estimator_dataclass
 from mtgraph.models.regression.base import require_observed
@@ -123,7 +123,7 @@ class AutoRegressor(InferenceParameters, Model):
         squares = observed_mean((held_out - data.Y) ** 2, data.weights)
         self.errors_ = np.sqrt(squares) / deviations(data)
         self.weights_ = blend_weights(held_out, data)
-        return np.einsum("cnm,cm->nm", held_out, self.weights_), boosting
+        return held_out_blend(held_out, data, n_folds), boosting
 
     def _distribution(self, X: Lazy, offset: Array | None) -> Kind:
         X = Lazy(self.encoder_.standardize, X)
@@ -151,6 +151,17 @@ def blend_weights(held_out: Array, data: TrainingData) -> Array:
     weights = np.column_stack([_least_on_simplex(one + pull) for one in products])
     weights[weights.max(axis=1) < LEAST_WEIGHT] = 0
     return weights / weights.sum(axis=0)
+
+
+def held_out_blend(held_out: Array, data: TrainingData, n_folds: int) -> Array:
+    """(n, m): each fold blended by the other folds' weights. Its own would flatter its errors."""
+    splits = data.splits(n_folds)
+
+    def blend(fold: int, rows: Array) -> Array:
+        others = replace(data, weights=data.weights * (1 - splits[fold]))
+        return np.einsum("cnm,cm->nm", held_out[:, rows], blend_weights(held_out, others))
+
+    return combine_folds(blend, splits, np.broadcast_to(np.nan, data.Y.shape))
 
 
 def _least_on_simplex(products: Array) -> Array:

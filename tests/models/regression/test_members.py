@@ -5,7 +5,7 @@ import pytest
 
 from mtgraph.data.targets import read_targets
 from mtgraph.data.training import TrainingData
-from mtgraph.models.regression.auto import BOOSTED, blend_weights
+from mtgraph.models.regression.auto import BOOSTED, blend_weights, held_out_blend
 from mtgraph.models.regression.boosted import Boosting
 from mtgraph.models.regression.members import MEMBERS, Members
 
@@ -106,3 +106,12 @@ def test_independent_errors_are_weighted_by_their_precisions():
     held_out = Y + np.sqrt(variances)[:, None] * rng.normal(size=(3, *Y.shape))
     expected = 1 / variances / (1 / variances).sum(axis=0)
     assert blend_weights(held_out, data_of(Y, Y)) == pytest.approx(expected, abs=0.03)
+
+
+def test_a_blend_of_useless_members_claims_no_skill_on_held_out_rows():
+    rng = np.random.default_rng(0)
+    Y, held_out = rng.normal(size=(20, 100)), rng.normal(size=(6, 20, 100))
+    data = data_of(Y, Y)
+    own = np.einsum("cnm,cm->nm", held_out, blend_weights(held_out, data))
+    assert np.mean(own * Y) > 0.08
+    assert np.mean(held_out_blend(held_out, data, 5) * Y) == pytest.approx(0, abs=0.03)
