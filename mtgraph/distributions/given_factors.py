@@ -156,7 +156,7 @@ class GivenFactors:
 
         def drawn(group: FamilyScores) -> Array:
             family, targets, scores, dispersion = group
-            group_levels, source = levels[..., targets], stream[2 + int(targets[0])]
+            group_levels, source = levels[: len(scores)][..., targets], stream[2 + int(targets[0])]
             if not (stream.shared and len(predictors)):
                 return family.draw(
                     group_levels, scores, dispersion, source.generator(), shared=False

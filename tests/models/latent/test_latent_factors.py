@@ -215,3 +215,9 @@ def test_a_feature_or_a_place_that_never_varied_changes_nothing():
     expected = mt.LatentFactors(1).fit(X, Y).predict_proba(X)
     model = mt.LatentFactors(1, spatial="east").fit(X.assign(rain=0.0, east=3.0), Y)
     assert_allclose(model.predict_proba(X.assign(rain=900.0, east=3.0)), expected, atol=1e-6)
+
+
+def test_no_rows_of_counts_give_no_estimates():
+    X, scores, *_ = community(60)
+    model = mt.LatentFactors(1, family="negbin").fit(X, observed(scores, "negbin").iloc[:, :3])
+    assert model.predict_distribution(X)[:0].quantile(0.5).shape == (0, 3)
