@@ -10,14 +10,20 @@ from mtgraph.distributions.kind import Answer, Kind, cached
 from mtgraph.distributions.kinds.factor import FactorProduct
 from mtgraph.distributions.network import Factors
 from mtgraph.distributions.random_stream import RandomStream
+from mtgraph.inference.exact.ancestral import AncestralPass, ancestral_pass
+from mtgraph.inference.exact.contraction import Contraction
+from mtgraph.inference.exact.junction import JunctionTree
 from mtgraph.rows import Array, Lazy, interleaved
 from mtgraph.rules.allowed import Allowed
+
+_TERMS_PER_ENTRY = 6  # a pass from the roots adds so many while an engine takes a clique's entry
 
 
 class TabulatedNetwork(FactorProduct):
     """Its tables are filled only for the queries that need them. `base` has one entry a row.
 
-    A forest of logistic factors without evidence needs none: one pass from its roots will do.
+    Without evidence, marginals take one pass from the roots, and a forest of logistic factors
+    needs no tables for that.
     """
 
     row_fields = ("base",)
@@ -44,10 +50,13 @@ class TabulatedNetwork(FactorProduct):
         return Answer(forest.forest_marginals(self.base), exact=True)
 
     def state_marginals(self) -> Answer:
-        if self._forest is None:
+        if self._forest is not None:
+            on = self.marginals()
+            return on.with_values(interleaved(1 - on.values, on.values))
+        if (down := self._ancestral) is None:
             return super().state_marginals()
-        on = self.marginals()
-        return on.with_values(interleaved(1 - on.values, on.values))
+        tables = self.graph.kernel_inputs(*self.prior_potentials())[1]
+        return Answer(down.marginals(tables), exact=True)
 
     def mode(self) -> Answer:
         if (forest := self._forest) is None:
@@ -74,4 +83,16 @@ class TabulatedNetwork(FactorProduct):
         factors = self.factors
         if self.log_weights is None and isinstance(factors, GLMFactors):
             return factors if factors.is_logistic_forest else None
+        return None
+
+    @property
+    def _ancestral(self) -> AncestralPass | None:
+        """The pass from the roots, if it applies and is quicker than the engine."""
+        engine = self.engine
+        if (
+            self.log_weights is None
+            and self.graph.scopes
+            and isinstance(engine, JunctionTree | Contraction)
+        ):
+            return ancestral_pass(self.graph, _TERMS_PER_ENTRY * engine.cost)
         return None

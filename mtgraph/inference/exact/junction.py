@@ -148,7 +148,9 @@ def workspace(size: int) -> Array:
     return memory[:size]
 
 
-class _Table(NamedTuple):
+class Table(NamedTuple):
+    """The `size` lines of a workspace from `start` on, for the joint states of `scope`."""
+
     size: int
     start: int
     scope: tuple[int, ...]
@@ -174,14 +176,12 @@ class _Program:
             else:
                 self._broadcast(ADD, root, message)
 
-    def _allocate(self, scope: tuple[int, ...]) -> _Table:
-        table = _Table(
-            math.prod([self.n_states[target] for target in scope]), self.n_entries, scope
-        )
+    def _allocate(self, scope: tuple[int, ...]) -> Table:
+        table = Table(math.prod([self.n_states[target] for target in scope]), self.n_entries, scope)
         self.n_entries += table.size
         return table
 
-    def _combine(self, tables: list[_Table]) -> _Table:
+    def _combine(self, tables: list[Table]) -> Table:
         """Add tables up, small ones first, so that a clique costs about twice its size."""
         total, *others = sorted(tables)
         for table in others:
@@ -195,14 +195,14 @@ class _Program:
             self._broadcast(ADD, total, table)
         return total
 
-    def _broadcast(self, kind: int, table: _Table, operand: _Table) -> None:
+    def _broadcast(self, kind: int, table: Table, operand: Table) -> None:
         strides, first = strides_of(self.n_states, operand.scope), len(self.axes)
         self.axes += [(self.n_states[v], strides.get(v, 0)) for v in reversed(table.scope)]
         self.steps.append(
             (kind, table.start, operand.start, operand.size, first, len(self.axes), 0, 0, 0)
         )
 
-    def _eliminate(self, table: _Table, target: int) -> _Table:
+    def _eliminate(self, table: Table, target: int) -> Table:
         message = self._allocate(tuple([other for other in table.scope if other != target]))
         strides, first = strides_of(self.n_states, table.scope), len(self.axes)
         eliminated = target, self.n_states[target], strides.pop(target)

@@ -190,6 +190,23 @@ def distribute(steps: Array, axes: Array, places: Array, work: Array, root: int)
 
 
 @kernel
+def sum_products(terms: Array, work: Array, first: int, one: int) -> None:
+    """For each of `terms` (T, 3), add to one line the product of two others.
+
+    The lines from `first` up to `one` hold logs, and start as their exponentials. Line `one` starts
+    as 1, and the rest as 0.
+    """
+    lanes, flat = work.shape[1], work.reshape(-1)
+    flat[: first * lanes], flat[(one + 1) * lanes :], work[one] = 0.0, 0.0, 1.0
+    for k in range(np.uintp(first * lanes), np.uintp(one * lanes)):
+        flat[k] = _exp(flat[k])
+    for term in range(len(terms)):
+        total, left, right = terms[term, 0], terms[term, 1], terms[term, 2]
+        for lane in range(lanes):
+            work[total, lane] += work[left, lane] * work[right, lane]
+
+
+@kernel
 def unload(work: Array, first: int, start: int, result: Array) -> None:
     """Copy lines from `first` on into the rows of `result` from `start` on."""
     lines, (n, size) = work[first:], result.shape
