@@ -17,6 +17,7 @@ from sklearn.model_selection import ShuffleSplit
 
 import mtgraph as mt
 from mtgraph.errors import BrokenRuleWarning
+from mtgraph.models.guaranteed.label_sets import Recall
 from mtgraph.models.guaranteed.risk_control import Candidates, Sample
 
 SLOPES = 1.5 * np.random.default_rng(0).normal(size=(4, 6))
@@ -66,6 +67,13 @@ def test_recall_sets_are_those_of_conformal_risk_control_by_hand(fitted):
     enough = [t for t in scores[Y > 0] if recall(Y, scores >= t) * n / (n + 1) >= 0.9]
     model = mt.Guaranteed(fitted, recall=0.9).calibrate(X, Y)
     assert_array_equal(model.predict(X), scores >= max(enough))
+
+
+@pytest.mark.parametrize("n_labels", [9, 20, 300])
+def test_the_recall_score_of_many_labels_is_right_to_about_one_percent(n_labels):
+    sizes = np.arange(1, n_labels + 1)
+    sure = mt.FactorDistribution.from_scores(np.where(sizes[:, None] >= sizes, 50.0, -50.0))
+    assert_allclose(Recall(0.9, 0.9, None).worth(sure.kind.block())[:, 0], 1 / sizes, rtol=0.011)
 
 
 @pytest.mark.parametrize("promise", ["recall", "coverage"])

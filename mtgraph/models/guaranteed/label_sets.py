@@ -24,6 +24,7 @@ from mtgraph.rules.allowed import Allowed
 
 # From a price that no label is worth to one at which every label is.
 PRICES = np.r_[2.0, 0.5 ** np.arange(0.5, 8, 0.5), 0.5 ** np.arange(8, 24, 2), -JITTER]
+FEW_LABELS = 8  # an exact score takes a pass for each of these, and a rough one about five in all
 
 
 class LabelSets(Promise):
@@ -155,4 +156,15 @@ def best_sets(scores: Array, price: float, allowed: Allowed) -> Array:
 
 @lru_cache(maxsize=16)
 def _shares(n_targets: int) -> SizeExpansion:
-    return expand(np.reciprocal, n_targets, two_sided=False)
+    """1 / s, to about 1% beyond a few labels. The promise holds for any score, and terms are dear.
+
+    That is the trapezoid rule for ``∫ exp(-u s) du`` in log u, whose last term is all of its tail.
+    """
+    if n_targets <= FEW_LABELS:
+        return expand(np.reciprocal, n_targets, two_sided=False)
+    step = 1.4
+    rates = 2 * np.exp(-np.arange(0, np.log(8 * n_targets) + step, step))
+    weights = step * rates
+    weights[-1] /= 1 - np.exp(-step)
+    rates[-1] /= 1 + np.exp(-step)
+    return SizeExpansion(-rates, np.zeros(len(rates)), weights[:, None], converged=False)

@@ -256,6 +256,9 @@ def _check_level(name: str, level: Any, limit: float) -> None:
 def _without(decisions: Any, rows: Array) -> Any:
     """`decisions` with NaN in the mask `rows`. The type does not depend on whether any is."""
     if isinstance(decisions, pd.DataFrame):
+        if all(dtype.kind in "biuf" for dtype in decisions.dtypes):
+            values = _without(decisions.to_numpy(np.float64), rows)
+            return pd.DataFrame(values, decisions.index, decisions.columns)
         columns = {
             j: _without(decisions.iloc[:, j].to_numpy(), rows) for j in range(decisions.shape[1])
         }
