@@ -1,4 +1,4 @@
-"""The one way that kernels are compiled."""
+"""The one way that kernels are compiled, and the instructions that numba lacks."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +15,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered so that loops vectorise; infinities and NaN keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
+
+LINE = 16
+"""The float32 numbers in a cache line, which cost no more to multiply than one of them."""
 
 
 def kernel(function: Function) -> Function:
@@ -50,6 +53,30 @@ def _prefetch(typing_context: Any, array: Any, place: Any) -> Any:
 
 
 prefetch: Callable[..., None] = intrinsic(_prefetch)
+
+
+def _add_line(typing_context: Any, sums: Any, line: Any, factor: Any, B: Any, start: Any) -> Any:
+    """In a kernel, ``sums.flat[line * LINE:][:LINE] += factor * B.flat[start:][:LINE]``.
+
+    Both arrays are contiguous float32. numba would leave so short a loop scalar.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.FloatType(), LINE)
+        lines = context.make_array(sums)(context, builder, arguments[0]).data
+        entries = context.make_array(B)(context, builder, arguments[3]).data
+        target = builder.gep(builder.bitcast(lines, vector.as_pointer()), [arguments[1]])
+        source = builder.bitcast(builder.gep(entries, [arguments[4]]), vector.as_pointer())
+        first = builder.insert_element(vector(None), arguments[2], cgutils.int32_t(0))
+        factors = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LINE)(None))
+        terms = builder.fmul(factors, builder.load(source, align=4), flags=["contract"])
+        total = builder.fadd(builder.load(target, align=4), terms, flags=["contract"])
+        builder.store(total, target, align=4)
+
+    return numba.void(sums, numba.intp, numba.float32, B, numba.intp), build
+
+
+add_line: Callable[..., None] = intrinsic(_add_line)
 
 
 def _compiled(function: Function, **options: Any) -> Function:

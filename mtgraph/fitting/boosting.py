@@ -20,6 +20,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from mtgraph._util.jit import kernel
+from mtgraph.fitting.extra_trees import TIE
 from mtgraph.fitting.forest import MAX_SPARSE_COLUMNS, fullest_columns
 from mtgraph.fitting.trees import Trees
 from mtgraph.rows import Array, Matrix, dense, map_blocks, stop_if_cancelled
@@ -29,7 +30,6 @@ MAX_DENSE_VALUES = 2**26  # that sparse X is turned into
 MAX_STEP = 4.0  # of a leaf's logit
 RECENT_STAGES = 4
 MAX_MOVE = 0.2  # of a reused threshold, as a share of the gap between two rows
-TIE = 1.0001  # gains this close are equal, so that rounding errors choose no split
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,23 +11,17 @@ A row's count, weight and targets lie in one vector, which is added to a sum in 
 a forest three to six times as fast to fit as scikit-learn's.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 from scipy import sparse
 
-from mtgraph._util.jit import kernel, strict_kernel
+from mtgraph._util.jit import LINE, add_line, kernel, strict_kernel
 from mtgraph.fitting.trees import Trees
 from mtgraph.rows import Array, Matrix, dense
 
-LANES = 16  # of a row's vector
-COUNT, WEIGHT, FIRST_TARGET = 0, 1, 2
-MAX_TARGETS = LANES - FIRST_TARGET
+COUNT, WEIGHT, FIRST_TARGET = 0, 1, 2  # places in a row's vector
+MAX_TARGETS = LINE - FIRST_TARGET
 
 TIE = 1.0001  # gains this close are equal, so that rounding errors choose no split
 MAX_DRAWS = 8  # of a large node's candidates, if none of them leaves enough rows on both sides
@@ -97,27 +91,6 @@ class _Candidates(NamedTuple):
     sums: Array  # with a last row for the whole node
 
 
-def _add_vector(typing_context: Any, sums: Any, at: Any, vectors: Any, row: Any, times: Any) -> Any:
-    """``sums[at] += times * vectors[row]``. numba does not vectorise so short a loop."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(ir.FloatType(), LANES)
-
-        def address(place: int) -> Any:
-            data = context.make_array(sums)(context, builder, arguments[place]).data
-            return builder.gep(builder.bitcast(data, vector.as_pointer()), [arguments[place + 1]])
-
-        first = builder.insert_element(vector(None), arguments[4], cgutils.int32_t(0))
-        factor = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
-        term = builder.fmul(factor, builder.load(address(2), align=4))
-        builder.store(builder.fadd(builder.load(address(0), align=4), term), address(0), align=4)
-
-    return numba.void(sums, numba.intp, sums, numba.intp, numba.float32), build
-
-
-add_vector: Callable[..., None] = intrinsic(_add_vector)
-
-
 @strict_kernel
 def _uniform(state: Array) -> float:
     """The next number in [0, 1) from Knuth's linear congruential generator."""
@@ -165,7 +138,7 @@ def _sum_dense(X: Features, rows: Array, vectors: Array, tried: _Candidates, sta
     for row in rows:
         start = np.uint64(row * X.n_columns)
         for at in range(len(features)):
-            add_vector(sums, at, vectors, row, X.values[start + features[at]] > thresholds[at])
+            add_line(sums, at, X.values[start + features[at]] > thresholds[at], vectors, row * LINE)
 
 
 @strict_kernel
@@ -196,7 +169,7 @@ def _sum_sparse(
         for entry in entries[ends[i] : ends[i + 1]]:
             at = places[X.columns[entry]] - 1
             is_far = (X.values[entry] > thresholds[at]) != (thresholds[at] < 0)
-            add_vector(sums, at, vectors, rows[i], is_far)
+            add_line(sums, at, is_far, vectors, rows[i] * LINE)
     for feature in features:
         places[feature] = 0
 
@@ -258,7 +231,7 @@ def grow_tree(
 ) -> None:
     """Add the next `tree` to `splits`, from the `rows` (uint32), which it reorders.
 
-    `vectors` (n, `LANES`) hold 1, the weight, and the weighted targets. `state` is the generator's.
+    `vectors` (n, `LINE`) hold 1, the weight, and the weighted targets. `state` is the generator's.
     """
     is_sparse, n_tried = len(X.starts) > 0, growth.n_tried
     tried = _Candidates(
@@ -266,7 +239,7 @@ def grow_tree(
         np.empty(n_tried, np.float32),
         np.empty(n_tried, np.float32),
         np.empty(n_tried, np.float32),
-        np.empty((n_tried + 1, LANES), np.float32),
+        np.empty((n_tried + 1, LINE), np.float32),
     )
     scratch = (
         np.zeros(X.n_columns, np.uint32),
@@ -287,7 +260,7 @@ def grow_tree(
         while is_open:
             tried.sums.fill(0)
             for row in here:
-                add_vector(tried.sums, n_tried, vectors, row, 1)
+                add_line(tried.sums, n_tried, 1, vectors, row * LINE)
             for at in range(n_tried):
                 tried.features[at] = _draw(features, (n_drawn + at) % X.n_columns, state)
                 tried.lows[at], tried.highs[at] = np.inf, -np.inf

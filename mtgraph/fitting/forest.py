@@ -13,10 +13,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
+from mtgraph._util.jit import LINE
 from mtgraph.fitting.extra_trees import (
     COUNT,
     FIRST_TARGET,
-    LANES,
     MAX_TARGETS,
     WEIGHT,
     Features,
@@ -94,7 +94,7 @@ def grow_trees(
         generator = np.random.default_rng([seed, first])
         state = generator.integers(2**64, size=1, dtype=np.uint64)
         sketch = _projected(targets, generator)
-        vectors = np.zeros((n_rows, LANES), np.float32)
+        vectors = np.zeros((n_rows, LINE), np.float32)
         vectors[:, COUNT], vectors[:, WEIGHT] = 1, weights
         vectors[:, FIRST_TARGET:][:, : sketch.shape[1]] = weights[:, None] * sketch
         splits = Splits.empty(min(BATCH, n_trees - first), n_rows, growth)

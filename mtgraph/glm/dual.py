@@ -74,7 +74,7 @@ def _ascend(
     coef: Array,
     intercept: Array,
 ) -> bool:
-    """Pass over the rows until the fit settles. `guesses` start as Y, and the sums `coef` as zeros."""
+    """Pass over the rows until the fit settles. `guesses` start as Y, and the sums `coef` as 0."""
     one, half, lanes = np.float32(1), np.float32(0.5), np.uint64(LANES)
     lengths = np.zeros(len(order), np.float32)
     for row in range(len(order)):

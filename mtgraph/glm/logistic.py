@@ -14,10 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mtgraph._util.jit import kernel
+from mtgraph._util.jit import LINE, kernel
 from mtgraph.glm.likelihood import Likelihood
 from mtgraph.glm.newton import Shrinkage
-from mtgraph.glm.products import LINE
 from mtgraph.glm.quadratic import centred_diagonal
 from mtgraph.rows import Array
 
@@ -28,7 +27,7 @@ MAX_TRIALS = 30  # in one line search
 DAMPING = 1 / 256  # as in `Derivatives.damped`: without it, a step from a flat start has no bound
 
 
-class _Cells(NamedTuple):
+class _Point(NamedTuple):
     """(n, T) each: the scores, and the weighted loss's first two derivatives in them."""
 
     scores: Array
@@ -40,8 +39,8 @@ class _Line(NamedTuple):
     """(T,) each, along a direction: the objective's slope, and the penalty's two derivatives."""
 
     descent: Array
-    tilt: Array
-    bend: Array
+    ridge_slope: Array
+    ridge_curvature: Array
 
 
 class _Preconditioner(NamedTuple):
@@ -79,18 +78,19 @@ def minimise_logistic(
     W, scores = start[..., 0].copy(), data.scores(start)[..., 0]
     ridge, free = shrinkage.ridge[..., 0], shrinkage.free[..., 0]
     gradient, direction = np.zeros_like(W), np.zeros_like(W)
-    cells, observed = _Cells(*(np.empty_like(scores) for _ in range(3))), _observed(data)
-    _move(scores, scores, np.zeros(len(active), W.dtype), *observed, cells)
+    point, observed = _Point(*(np.empty_like(scores) for _ in range(3))), _observed(data)
+    _move(scores, scores, np.zeros(len(active), W.dtype), *observed, point)
     refresh = WARM_REFRESH if W[1:].any() else COLD_REFRESH
     for step in range(max_steps):
         if step in refresh:
-            preconditioner = _preconditioner(data, cells.curvature, ridge, free)
+            preconditioner = _preconditioner(data, point.curvature, ridge, free)
             # Twice the intercept's curvature is somewhat under the loss, and needs no logarithms.
             enough = tolerance * (2 / preconditioner.inverse[0] + _inner(ridge * W, W) / 2)
-        line = _turn(data.backward(cells.slope), W, ridge, preconditioner, gradient, direction)
-        scores, cells = cells.scores, _Cells(scores, cells.slope, cells.curvature)
+        of_loss = data.backward(point.slope)
+        line = _next_direction(of_loss, W, ridge, preconditioner, gradient, direction)
+        scores, point = point.scores, _Point(scores, point.slope, point.curvature)
         change = data.forward(direction)
-        length, gains[step] = _search(scores, change, line, enough, *observed, cells)
+        length, gains[step] = _search(scores, change, line, enough, *observed, point)
         W += length * direction
         recent = gains[step - max(step // 8, 1) : step + 1].sum(axis=0) if step else np.inf
         # Steps that stall on a steep slope gain little too.
@@ -102,13 +102,13 @@ def minimise_logistic(
         result[:, active[is_sound], 0], converged[active] = W[:, is_sound], recent < enough
         if not (keep := np.flatnonzero(running)).size or step == max_steps - 1:
             break
-        data, cells = data.take(keep), _Cells(*(part.take(keep, 1) for part in cells))
+        data, point = data.take(keep), _Point(*(part.take(keep, 1) for part in point))
         preconditioner = _Preconditioner(*(part.take(keep, 1) for part in preconditioner))
         active, W, ridge, free, gradient, direction, enough, gains = (
             part.take(keep, -1)
             for part in (active, W, ridge, free, gradient, direction, enough, gains)
         )
-        scores, observed = np.empty_like(cells.scores), _observed(data)
+        scores, observed = np.empty_like(point.scores), _observed(data)
     return result, converged
 
 
@@ -144,36 +144,36 @@ def _zeros(size: int) -> Array:
 
 
 @kernel
-def _turn(
-    pull: Array, W: Array, ridge: Array, P: _Preconditioner, gradient: Array, direction: Array
+def _next_direction(
+    of_loss: Array, W: Array, ridge: Array, P: _Preconditioner, gradient: Array, direction: Array
 ) -> _Line:
-    """Update `gradient` and `direction`. `pull` is the loss's own gradient, and is used up."""
+    """Update `gradient` and `direction`. `of_loss` is the loss's own gradient, and is used up."""
     p, T = W.shape
     for j in range(p):
         for t in range(T):
-            pull[j, t] += ridge[j, t] * W[j, t]
-    z = _preconditioned(pull, P)
-    top, bottom, size, lean = _zeros(T), _zeros(T), _zeros(T), _zeros(T)
+            of_loss[j, t] += ridge[j, t] * W[j, t]
+    z = _preconditioned(of_loss, P)
+    top, bottom, size, slope = _zeros(T), _zeros(T), _zeros(T), _zeros(T)
     for j in range(p):
         for t in range(T):
-            g, change = pull[j, t], pull[j, t] - gradient[j, t]
+            g, change = of_loss[j, t], of_loss[j, t] - gradient[j, t]
             top[t] += z[j, t] * change
             bottom[t] += direction[j, t] * change
             size[t] += z[j, t] * g
-            lean[t] += direction[j, t] * g
+            slope[t] += direction[j, t] * g
             gradient[j, t] = g
-    beta, descent, tilt, bend = _zeros(T), _zeros(T), _zeros(T), _zeros(T)
+    beta, descent, ridge_slope, ridge_curvature = _zeros(T), _zeros(T), _zeros(T), _zeros(T)
     for t in range(T):
         # Start afresh unless the new direction would clearly lead downhill.
-        if top[t] > 0 and bottom[t] > 0 and top[t] / bottom[t] * lean[t] < size[t] / 2:
+        if top[t] > 0 and bottom[t] > 0 and top[t] / bottom[t] * slope[t] < size[t] / 2:
             beta[t] = top[t] / bottom[t]
-        descent[t] = beta[t] * lean[t] - size[t]
+        descent[t] = beta[t] * slope[t] - size[t]
     for j in range(p):
         for t in range(T):
             d = direction[j, t] = beta[t] * direction[j, t] - z[j, t]
-            tilt[t] += ridge[j, t] * d * W[j, t]
-            bend[t] += ridge[j, t] * d * d
-    return _Line(descent, tilt, bend)
+            ridge_slope[t] += ridge[j, t] * d * W[j, t]
+            ridge_curvature[t] += ridge[j, t] * d * d
+    return _Line(descent, ridge_slope, ridge_curvature)
 
 
 @kernel
@@ -207,21 +207,21 @@ def _search(
     enough: Array,
     Y: Array,
     weights: Array,
-    cells: _Cells,
+    point: _Point,
 ) -> tuple[Array, Array]:
-    """Move `cells` to near the lowest point along `change`, by Newton's method within a bracket.
+    """Move `point` to near the lowest point along `change`, by Newton's method within a bracket.
 
     The results (T,) are the lengths of the steps, and their gains. Both are NaN where it failed.
     """
-    (descent, tilt, bend), T = line, change.shape[1]
+    (descent, ridge_slope, ridge_curvature), T = line, change.shape[1]
     length, gain, low, high = _zeros(T), _zeros(T), _zeros(T), _zeros(T)
-    curvature = _bend(change, cells.curvature)
+    curvature = _curvature_along(change, point.curvature)
     for t in range(T):
-        length[t], high[t] = -descent[t] / (curvature[t] + bend[t] + 1e-30), np.inf
+        length[t], high[t] = -descent[t] / (curvature[t] + ridge_curvature[t] + 1e-30), np.inf
     for _ in range(MAX_TRIALS):
-        slope, is_done = _move(scores, change, length, Y, weights, cells), True
+        slope, is_done = _move(scores, change, length, Y, weights, point), True
         for t in range(T):
-            slope[t] += tilt[t] + length[t] * bend[t]
+            slope[t] += ridge_slope[t] + length[t] * ridge_curvature[t]
             is_steep = abs(slope[t]) > -FLATNESS * descent[t]
             if is_steep and not 0 < length[t] * abs(slope[t]) < enough[t] / 100:
                 gain[t], is_done = np.nan, False
@@ -229,11 +229,12 @@ def _search(
                 gain[t] = -length[t] * (descent[t] + slope[t]) / 2
         if is_done:
             return length, gain
-        curvature = _bend(change, cells.curvature)
+        curvature = _curvature_along(change, point.curvature)
         for t in range(T):
             if np.isnan(gain[t]):
                 (low if slope[t] < 0 else high)[t] = length[t]
-                newton = min(length[t] - slope[t] / (curvature[t] + bend[t]), 4 * length[t])
+                newton = length[t] - slope[t] / (curvature[t] + ridge_curvature[t])
+                newton = min(newton, 4 * length[t])
                 length[t] = newton if low[t] < newton < high[t] else (low[t] + high[t]) / 2
     for t in range(T):
         if np.isnan(gain[t]):
@@ -245,7 +246,7 @@ def _search(
 
 
 @kernel
-def _run(n_responses: int) -> int:
+def _run_length(n_responses: int) -> int:
     return LINE * max(64 // n_responses, 1) * n_responses
 
 
@@ -259,9 +260,9 @@ def _totals(sums: Array, n_responses: int) -> Array:
 
 
 @kernel
-def _bend(change: Array, curvature: Array) -> Array:
+def _curvature_along(change: Array, curvature: Array) -> Array:
     """(T,): the loss's curvature along `change`."""
-    sums, u, h = _zeros(_run(change.shape[1])), change.flat, curvature.flat
+    sums, u, h = _zeros(_run_length(change.shape[1])), change.flat, curvature.flat
     for start in range(0, change.size, len(sums)):
         for i in range(min(len(sums), change.size - start)):
             sums[i] += h[start + i] * u[start + i] * u[start + i]
@@ -270,16 +271,16 @@ def _bend(change: Array, curvature: Array) -> Array:
 
 @kernel
 def _move(
-    scores: Array, change: Array, length: Array, Y: Array, weights: Array, cells: _Cells
+    scores: Array, change: Array, length: Array, Y: Array, weights: Array, point: _Point
 ) -> Array:
-    """Set `cells` for ``scores + length * change``. The result (T,) is the slope along `change`."""
+    """Set `point` for ``scores + length * change``. The result (T,) is the slope along `change`."""
     T, one, least = len(length), np.float32(1), np.float32(DAMPING)
-    sums, lengths = _zeros(_run(T)), _zeros(_run(T))
+    sums, lengths = _zeros(_run_length(T)), _zeros(_run_length(T))
     for start in range(0, len(sums), T):
         for t in range(T):
             lengths[start + t] = length[t]
     before, u, is_weighted = scores.flat, change.flat, len(weights) > 0
-    after, slope, curvature = cells.scores.flat, cells.slope.flat, cells.curvature.flat
+    after, slope, curvature = point.scores.flat, point.slope.flat, point.curvature.flat
     for start in range(0, len(Y), len(sums)):
         for i in range(min(len(sums), len(Y) - start)):
             at = np.uint64(start + i)

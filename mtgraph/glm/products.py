@@ -4,24 +4,20 @@ Both kernels keep their sums in vector registers. The sparse one takes under hal
 The dense one lays the design out once, where BLAS does so again for every product.
 """
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 from scipy import sparse
 
-from mtgraph._util.jit import kernel
+from mtgraph._util.jit import LINE, add_line, kernel
 from mtgraph.rows import Array, Matrix
 
 PANEL = 64
 """The most dense columns that the sparse kernel multiplies in one pass."""
-LINE = 16
-"""The float32 numbers in a cache line, which cost no more to multiply than one of them."""
 TILE_WIDTH = 6  # columns of `LINE` sums each, which fit the registers of AVX2 and of NEON
 # Past these sizes, of the design and of the other matrices, BLAS is as fast.
 MAX_TILED_DESIGN, MAX_TILED_ENTRIES, MAX_TILED_WIDTH = 2**21, 2**20, 36
@@ -105,28 +101,6 @@ def panel_on_stack(typing_context: Any) -> Any:
     return numba.types.CPointer(numba.float32)(), build
 
 
-def _line_adder(typing_context: Any, sums: Any, line: Any, factor: Any, B: Any, start: Any) -> Any:
-    """``sums[line] += factor * B.flat[start:][:LINE]``. numba leaves so short a loop scalar."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kind = ir.VectorType(ir.FloatType(), LINE)
-        entries = context.make_array(B)(context, builder, arguments[3]).data
-        source = builder.bitcast(builder.gep(entries, [arguments[4]]), kind.as_pointer())
-        target = builder.gep(builder.bitcast(arguments[0], kind.as_pointer()), [arguments[1]])
-        factors = builder.insert_element(kind(None), arguments[2], cgutils.int32_t(0))
-        factors = builder.shuffle_vector(
-            factors, factors, ir.VectorType(cgutils.int32_t, LINE)(None)
-        )
-        terms = builder.fmul(factors, builder.load(source, align=4), flags=["contract"])
-        total = builder.fadd(builder.load(target, align=4), terms, flags=["contract"])
-        builder.store(total, target, align=4)
-
-    return numba.void(sums, numba.intp, numba.float32, B, numba.intp), build
-
-
-_add_line: Callable[..., None] = intrinsic(_line_adder)
-
-
 @kernel
 def _aligned_zeros(size: int) -> Array:
     space = np.zeros(size + LINE, np.float32)
@@ -149,8 +123,8 @@ def _tiles(entries: Array, shape: tuple[int, int], steps: tuple[int, int]) -> Ar
 
 @kernel
 def _tiled_product(tiles: Array, B: Array, out: Array) -> None:
-    lines: Any = panel_on_stack()  # type: ignore[call-arg]
-    sums, (depth, width) = numba.carray(lines, (TILE_WIDTH, LINE)), B.shape
+    sums = numba.carray(panel_on_stack(), (TILE_WIDTH, LINE))  # type: ignore[call-arg]
+    depth, width = B.shape
     strips = _aligned_zeros((width + TILE_WIDTH) * depth)  # of B, each of `TILE_WIDTH` columns
     for first in range(0, width, TILE_WIDTH):
         for k in range(depth):
@@ -164,7 +138,7 @@ def _tiled_product(tiles: Array, B: Array, out: Array) -> None:
             for k in range(depth):
                 for j in range(TILE_WIDTH):
                     factor = strips[np.uint64(first * depth + k * TILE_WIDTH + j)]
-                    _add_line(lines, j, factor, tiles, top * depth + k * LINE)
+                    add_line(sums, j, factor, tiles, top * depth + k * LINE)
             for j in range(min(TILE_WIDTH, width - first)):
                 for lane in range(min(LINE, len(out) - top)):
                     out[np.uint64(top + lane), np.uint64(first + j)] = sums[j, lane]
@@ -172,8 +146,7 @@ def _tiled_product(tiles: Array, B: Array, out: Array) -> None:
 
 @kernel
 def _sparse_product(starts: Array, indices: Array, values: Array, B: Array, out: Array) -> None:
-    lines: Any = panel_on_stack()  # type: ignore[call-arg]
-    sums = numba.carray(lines, PANEL)
+    sums = numba.carray(panel_on_stack(), PANEL)  # type: ignore[call-arg]
 
     def multiply(first: int, n_lines: int) -> None:
         """This is compiled anew for each `n_lines`, so that its loops unroll."""
@@ -190,7 +163,7 @@ def _sparse_product(starts: Array, indices: Array, values: Array, B: Array, out:
             for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
                 value, start = values[k], np.int64(indices[k]) * stride
                 for line in range(n_lines):
-                    _add_line(lines, line, value, panel, start + line * LINE)
+                    add_line(sums, line, value, panel, start + line * LINE)
             target = out[row, first:]
             for j in range(width):
                 target[j] = sums[j]

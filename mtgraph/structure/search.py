@@ -91,14 +91,15 @@ def _forward_selection(
     widths = statistics.starts[targets + 1] - statistics.starts[targets]
     owners, starts = np.repeat(targets, widths), np.cumsum(widths) - widths
     columns = np.repeat(statistics.starts[targets] - starts, widths) + np.arange(len(owners))
-    own, is_candidate = np.flatnonzero(owners == child), targets != child
-    correlation = statistics.correlations(columns[own], columns)
-    information = statistics.information(columns[own], columns)
+    of_child, is_candidate = np.flatnonzero(owners == child), targets != child
+    correlation = statistics.correlations(columns[of_child], columns)
+    information = statistics.information(columns[of_child], columns)
     freedom = statistics.freedom[targets] * statistics.freedom[child]
 
     def explain(explained: Array, parent: int) -> Array:
         """`explained`, with one more step of the Cholesky factorisation for each column."""
-        places, is_candidate[targets == parent] = np.flatnonzero(owners == parent), False
+        is_candidate[targets == parent] = False
+        places = np.flatnonzero(owners == parent)
         rows = statistics.correlations(columns[places], columns)
         for place, row in zip(places, rows, strict=True):
             loadings = row - explained[:, place] @ explained
@@ -110,8 +111,8 @@ def _forward_selection(
     explained, weakest = reduce(explain, required, np.empty((0, len(columns)))), np.inf
     for rank in range(is_candidate.sum()):
         unexplained = np.maximum(1 - (explained**2).sum(axis=0), _LEAST_VARIANCE)
-        partial = correlation - explained[:, own].T @ explained
-        squares = (partial**2 * information / unexplained[own, None]).sum(axis=0) / unexplained
+        partial = correlation - explained[:, of_child].T @ explained
+        squares = (partial**2 * information / unexplained[of_child, None]).sum(axis=0) / unexplained
         strengths = strength(np.add.reduceat(squares, starts), freedom).round(6)
         best = np.where(is_candidate, strengths, -np.inf).argmax()
         weakest, parent = min(weakest, float(strengths[best])), int(targets[best])
