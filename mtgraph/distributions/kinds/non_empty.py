@@ -73,7 +73,8 @@ class NonEmpty(BaseKind):
         empty = self._unrestricted().log_prob(np.zeros((len(self), self.space.n_targets)))
         left = -np.expm1(np.fmin(empty.values, 0.0))
         error = np.minimum(empty.error, 1e3) * (1 - left) / np.maximum(left, 1e-300)
-        return Answer(log(left), empty.exact, error)
+        # Evidence that leaves only the empty outcome gives one estimate twice, and no error.
+        return Answer(log(left), empty.exact, np.where(empty.values == 0, 0.0, error))
 
 
 class NonEmptyLabels(NonEmpty):

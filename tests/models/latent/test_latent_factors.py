@@ -221,3 +221,12 @@ def test_no_rows_of_counts_give_no_estimates():
     X, scores, *_ = community(60)
     model = mt.LatentFactors(1, family="negbin").fit(X, observed(scores, "negbin").iloc[:, :3])
     assert model.predict_distribution(X)[:0].quantile(0.5).shape == (0, 3)
+
+
+def test_evidence_that_may_leave_only_zeros_is_answered_under_non_empty():
+    X, scores, *_ = community(60)
+    model = mt.LatentFactors(1, family="poisson").fit(X, observed(scores, "poisson").iloc[:, :2])
+    p = model.predict_distribution(X[:1])
+    joint = np.exp([p.log_prob([row]) for row in ([0, 1], [1, 0], [1, 1])])
+    given = p.non_empty().condition({"sp0": {0, 1}, "sp1": {0, 1}})
+    assert_allclose(np.exp(given.log_prob([[0, 1]])), joint[0] / joint.sum(), atol=0.01)
