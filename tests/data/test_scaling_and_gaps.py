@@ -30,6 +30,28 @@ def test_other_sparse_fractions_are_free_of_units():
     assert_allclose(scale_of(X * 1000), scale_of(X) * 1000)
 
 
+def rare_amounts(n_rows=1200, n_features=2000):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((n_rows, n_features), density=0.002, random_state=0, format="csr")
+    X.data = rng.normal(size=X.nnz)
+    return X, 1 * (X @ rng.normal(size=(n_features, 3)) > rng.logistic(size=(n_rows, 3)))
+
+
+def test_a_column_whose_few_values_are_tiny_does_not_blow_up_on_new_rows():
+    X, Y = rare_amounts()  # every column has one unit, so not to scale them is right
+    default, unscaled = (
+        log_loss(mt.BinaryRelevance(standardize=flag).fit(X[:800], Y[:800]), X[800:], Y[800:])
+        for flag in (True, False)
+    )
+    assert default < 1.04 * unscaled
+
+
+def test_rare_columns_are_free_of_units_and_of_format():
+    X = rare_amounts()[0]
+    units = np.geomspace(1e-3, 1e3, X.shape[1]) ** ((X != 0).sum(axis=0) > 0)
+    assert_allclose(scale_of(X.toarray() * units), scale_of(X) * units)
+
+
 def test_a_long_tailed_mostly_zero_feature_keeps_its_slope():
     assert long_tailed_slope(0) == pytest.approx(1, abs=0.25)
 

@@ -14,6 +14,10 @@ from mtgraph.rows import Array, Matrix, dense, row_blocks
 # A sparse column whose mean is this many scales from 0 has few zeros, so centring it costs little.
 FAR = 5
 MIN_WORDS = 5
+# If log |x| has the variance s², then k values misjudge their column's size by a factor of about
+# exp(s² / k). Too small a scale costs far more than too large a one, hence a power of that.
+WIDENING, MAX_LOG_VARIANCE = 3, 5
+FEW_VALUES, MANY_COLUMNS = 30, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +75,10 @@ def fit_scaling(X: Matrix, weights: Array, *, standardize: bool) -> Scaling:
     """Impute weighted means, and scale most columns by their standard deviation.
 
     That would blow up rare words. So a two-valued column is scaled by its range, and a mostly-zero
-    one by the root mean square of its other values. TF-IDF is weighted already, and is left alone.
-    Sparse columns are centred only if they lie `FAR` from 0. `weights` are positive.
+    one by the root mean square of its other values. Among many columns of few values, some have
+    only tiny ones by chance, and a new value would look huge: so such scales are widened. TF-IDF is
+    weighted already, and is left alone. Sparse columns are centred only if they lie `FAR` from 0.
+    `weights` are positive.
     """
     return fit_partitioned_scaling(Partitions([(X, weights)]), standardize=standardize)
 
@@ -102,8 +108,30 @@ def fit_partitioned_scaling(
     constant = ~(high - low > 1e-14 * size)
     scale = np.where(constant, np.where(size > 0, size, 1.0), scale)
     is_fraction = (size <= 1) & ~(two_valued & (width == 1)) & ~constant
-    scale[_normalised_columns(blocks, is_fraction, mostly_zero)] = 1.0
+    is_normalised = _normalised_columns(blocks, is_fraction, mostly_zero)
+    is_amount, n_values = mostly_zero & ~constant & ~is_normalised, np.maximum(observed - zeros, 1)
+    is_rare = is_amount & (n_values < np.where(two_valued, 2, FEW_VALUES))
+    if is_rare.sum() >= MANY_COLUMNS:
+        variance_of_logs = _variance_of_logs(blocks, is_amount & ~two_valued)
+        scale[is_rare] *= np.exp(WIDENING * variance_of_logs / n_values[is_rare])
+    scale[is_normalised] = 1.0
     return Scaling(fill, mean * (np.abs(mean) > FAR * scale) if is_sparse else mean, scale)
+
+
+def _variance_of_logs(blocks: Partitions[tuple[Matrix, Array]], is_pooled: Array) -> float:
+    """The variance of log |x| within a column, pooled over the nonzero values of some columns."""
+    if not is_pooled.any():
+        return 0.0
+    counts, sums, squares = blocks.sum(_log_moments, np.flatnonzero(is_pooled))
+    freedom = max(np.maximum(counts - 1, 0).sum(), 1)
+    return min((squares - sums**2 / counts).sum() / freedom, MAX_LOG_VARIANCE)
+
+
+def _log_moments(block: tuple[Matrix, Array], columns: Array) -> tuple[Array, ...]:
+    X, weights = sparse.csr_array(block[0][:, columns]), block[1]
+    is_given = np.abs(X.data) > 0  # neither 0 nor NaN
+    logs = np.log(np.abs(X.data), out=np.zeros(len(X.data)), where=is_given)
+    return tuple(_with_values(X, is_given * logs**power).T @ weights for power in range(3))
 
 
 def _are_ticks(blocks: Partitions[tuple[Matrix, Array]], mean: Array) -> Array:
