@@ -116,3 +116,16 @@ def test_a_covariance_of_more_targets_than_rows_waits_until_it_is_needed(way, tm
         assert isinstance(vars(model)["covariance_"], np.ndarray)
     assert_allclose(model.covariance_, expected)
     assert not hasattr(mt.JointRidge(), "covariance_")
+
+
+@pytest.mark.parametrize("shape", [(30, 2), (30, 5), (15, 40)])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_huge_column_does_not_hide_the_others(shape, form):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=shape) * (rng.random(shape) < 0.6)
+    Y, weights = X[:, :2] + rng.normal(size=(len(X), 2)), rng.integers(1, 3, len(X))
+    # At either size the first slope is as good as unpenalised.
+    large, huge = (X * np.r_[size, np.ones(shape[1] - 1)] for size in (1e3, 1e9))
+    expected = Ridge(1.0, solver="svd").fit(large, Y, weights).predict(large)
+    model = mt.JointRidge(alpha=1.0, standardize=False).fit(form(huge), Y, sample_weight=weights)
+    assert_allclose(model.predict(form(huge)), expected, atol=1e-5)
