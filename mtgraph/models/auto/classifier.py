@@ -1,6 +1,6 @@
 """The most accurate default for discrete targets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, field, replace
 from functools import partial
 from typing import Any
@@ -14,34 +14,16 @@ from mtgraph._util.progress import progress
 from mtgraph.data.targets import Targets, read_targets
 from mtgraph.data.training import TrainingData
 from mtgraph.distributions.kind import Kind
-from mtgraph.kernels.functions import Geometry
 from mtgraph.models.auto.combined import Combination, fit_combination
-from mtgraph.models.auto.kernel import landmark_plan
-from mtgraph.models.auto.large import fit_label_trees, suits_label_trees, within_budget
-from mtgraph.models.auto.members import fit_linear
-from mtgraph.models.auto.perceptron import fit_perceptrons
-from mtgraph.models.auto.task import Member, Scores, Squashing, Task
-from mtgraph.models.auto.trees import fit_boosting, fit_forest
-from mtgraph.models.auto.words import MAX_FLAT_LABELS, fit_words, word_geometry
+from mtgraph.models.auto.large import fit_label_trees, suits_label_trees
+from mtgraph.models.auto.plan import is_promising, most_validation_rows, plan_members
+from mtgraph.models.auto.task import Member, Squashing, Task
+from mtgraph.models.auto.words import word_geometry
 from mtgraph.models.base import Model
 from mtgraph.models.hierarchy.label_tree import LabelTree
 from mtgraph.models.parameters import InferenceParameters, estimator_dataclass
 from mtgraph.rows import Array, Lazy, Matrix
 from mtgraph.rules.hierarchy_targets import with_hierarchy
-
-# At effort 1.
-VALIDATION_ROWS = 10_000
-TREE_ROWS = 1_500_000  # the forest's trees times its rows
-LINEAR_WORK = 10**8  # stored features times labels
-NETWORK_WORK = 2 * 10**6  # steps times the sum of features and labels
-BOOSTED_TREES = 150
-
-LEAST_VALIDATION_ROWS = 1000
-MAX_BOOSTED_LABELS = 64
-MAX_BOOSTED_VALUES, MAX_BOOSTED_COLUMNS = 2**25, 2000  # of X; past both, few splits find anything
-MAX_FOREST_ROWS = 200_000  # beyond, it adds nothing to boosting and the network
-MIN_NETWORK_ROWS, MIN_NETWORK_CELLS = 15_000, 2**22  # either is enough to learn hidden features
-MAX_NETWORK_ENDS = 20_000  # features and labels
 
 
 @estimator_dataclass
@@ -125,17 +107,13 @@ class AutoClassifier(InferenceParameters, Model):
         terms = slice(0) if self.encoder_.kernel else self.encoder_.columns.terms
         self.label_tree_ = None
         self.squashing_: Squashing = Squashing.of(data.X, data.weights, terms)
-        most_validation = int(VALIDATION_ROWS * min(self.effort, self.effort**0.33)) + 100
-        most_validation = max(most_validation, LEAST_VALIDATION_ROWS)
-        task = Task.of(replace(data, X=self.squashing_(data.X)), most_validation)
+        task = Task.of(replace(data, X=self.squashing_(data.X)), most_validation_rows(self.effort))
         members, held_out = {}, {}
         explained: dict[str, float] = {}
         words = word_geometry(data, self.squashing_)
-        plan = _plan(task, words, self.effort, self.n_jobs)
+        plan = plan_members(task, words, self.effort, self.n_jobs)
         for name, fit in progress(plan.items(), "Fitting members", self.verbose):
-            # Boosting is slow, and seldom helps unless the forest beats the Gaussian kernel.
-            is_smooth = explained.get("forest", 1) <= explained.get("Gaussian kernel", -1)
-            if name != "boosting" or task.n_apart or not is_smooth:
+            if is_promising(task, name, explained):
                 members[name], held_out[name] = fit()
                 explained[name] = task.explained(held_out[name])
         self.member_names_: tuple[str, ...] = tuple(members)
@@ -149,46 +127,6 @@ class AutoClassifier(InferenceParameters, Model):
         members = dict(zip(self.member_names_, self.members_, strict=True))
         score = partial(_parameters, self.squashing_, members, self.combination_)
         return self.combination_.deferred(Lazy(score, X))
-
-
-def _plan(
-    task: Task, words: Geometry | None, effort: float, n_jobs: int | None
-) -> dict[str, Callable[[], tuple[Any, Scores]]]:
-    """The members to fit, by a rule that sees only the size and sparsity of the data."""
-    X, (n_rows, n_labels) = task.data.X, task.labels.shape
-    n_trees = int(np.clip(TREE_ROWS / n_rows, 30, 300) * effort) + 1
-    is_weighted = words is not None and not words.unit_rows  # X is TF-IDF already
-    plan = landmark_plan(task, words.column_weights if words and is_weighted else None)
-    plan = within_budget(plan, task)
-    if n_rows <= MAX_FOREST_ROWS or not task.n_apart:
-        plan["forest"] = partial(fit_forest, task, n_trees, max(3, n_rows // 10_000), n_jobs)
-    if task.coarse_folds[:, : task.n_validation].all(axis=1).any():  # the rest need a second fold
-        return plan
-    if words is not None:
-        plan["words"] = partial(fit_words, task, words, n_jobs)
-    is_large = n_rows >= MIN_NETWORK_ROWS or n_rows * n_labels >= MIN_NETWORK_CELLS
-    has_ample_rows = is_large and n_rows >= 20 * X.shape[1]
-    has_networks = X.shape[1] + n_labels <= MAX_NETWORK_ENDS and (
-        has_ample_rows or bool(task.data.space.hierarchy and not is_weighted)
-    )
-    # Of a hierarchy's many rare labels, regressions find nothing that the networks do not.
-    is_redundant = has_networks and not has_ample_rows
-    most_work = LINEAR_WORK * effort / (4 if is_redundant else 1)
-    is_cheap = n_labels <= MAX_FLAT_LABELS or X.size * n_labels <= most_work
-    # Dummy variables can pass for words, so those get both linear members.
-    if not is_weighted and (is_cheap or (words is None and not is_redundant)):
-        plan["linear"] = partial(fit_linear, task, n_jobs)
-    if task.n_apart:  # one model takes the place of five, and has more to learn
-        effort *= 3
-    is_narrow = n_rows * X.shape[1] <= MAX_BOOSTED_VALUES or X.shape[1] <= MAX_BOOSTED_COLUMNS
-    if n_labels <= MAX_BOOSTED_LABELS and is_narrow:
-        plan["boosting"] = partial(fit_boosting, task, int(BOOSTED_TREES * effort) + 1, n_jobs)
-    if has_networks:
-        most_steps = int(np.clip(n_rows // 20, 3000, 10_000))
-        n_steps = min(n_rows // 2, NETWORK_WORK // (X.shape[1] + n_labels), most_steps)
-        n_steps //= 1 if has_ample_rows else 3  # on few rows, more add nothing to the kernels
-        plan["networks"] = partial(fit_perceptrons, task, int(n_steps * effort) + 1, n_jobs)
-    return plan
 
 
 def _parameters(
