@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import zip_longest
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -191,9 +190,10 @@ class TrainingData:
             on = self.Y > 0
             return dense((on / np.maximum(self.weights @ on, 1e-300)).max(axis=1)).ravel()
         rarity = np.zeros(len(self))
-        for y, n_states in zip_longest(self.Y.T, self.space.n_states, fillvalue=2):
+        with_states = set(np.flatnonzero(self.space.n_states > 2))
+        for target, y in enumerate(self.Y.T):
             seen = np.flatnonzero(~np.isnan(y))
-            outcomes = (y[seen] if n_states > 2 else y[seen] != 0).astype(np.intp)
+            outcomes = (y[seen] if target in with_states else y[seen] != 0).astype(np.intp)
             totals = np.bincount(outcomes, self.weights[seen])
             rarity[seen] = np.maximum(rarity[seen], 1 / totals[outcomes])
         return rarity

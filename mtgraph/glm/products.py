@@ -4,6 +4,7 @@ Both kernels keep their sums in vector registers. The sparse one takes under hal
 The dense one lays the design out once, where BLAS does so again for every product.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -36,7 +37,7 @@ class Multiplier:
         if len(B) != A.shape[1]:
             raise ValueError(f"A matrix of shape {A.shape} cannot multiply one of {B.shape}.")
         result = np.empty((A.shape[0], width), np.float32)
-        multiply = _sparse_product if self._is_sparse else _tiled_product
+        multiply: Callable[..., None] = _sparse_product if self._is_sparse else _tiled_product
         multiply(*self._layout, np.ascontiguousarray(B, np.float32), result)
         return result
 
