@@ -10,6 +10,7 @@ import pandas as pd
 
 import mtgraph as mt
 from mtgraph.cli import files, promises
+from mtgraph.data.features import encoded_once
 from mtgraph.data.tables import index_of, preview
 from mtgraph.data.targets import encode_as_given
 from mtgraph.distributions.outcomes import as_keys
@@ -79,12 +80,14 @@ class Query:
             raise ValueError("The thresholds were not tuned for --given. Name a --loss to use it.")
         # A model's own `predict` may do more than decode, as that of tuned thresholds does.
         has_own_way = type(model).predict is not Model.predict
-        if self.evidence is None and (has_own_way or not hasattr(model, "predict_distribution")):
-            values = model.predict(self.X, loss, self.offset)
-        else:
-            values = self.distribution.decode(loss or model.default_loss)
-        if hasattr(model, "predict_distribution"):
-            _note_estimate(self.distribution, loss or model.default_loss)
+        has_distribution = hasattr(model, "predict_distribution")
+        with encoded_once(self.X):
+            if self.evidence is None and (has_own_way or not has_distribution):
+                values = model.predict(self.X, loss, self.offset)
+            else:
+                values = self.distribution.decode(loss or model.default_loss)
+            if has_distribution:
+                _note_estimate(self.distribution, loss or model.default_loss)
         return self.framed(values)
 
     def marginals(self) -> pd.DataFrame:

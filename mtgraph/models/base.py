@@ -14,7 +14,7 @@ from mtgraph import losses
 from mtgraph._util.parameters import check_count, is_penalised
 from mtgraph._util.progress import working
 from mtgraph.dask import dispatch
-from mtgraph.data.features import FeatureEncoder, fit_encoder
+from mtgraph.data.features import FeatureEncoder, encoded_once, fit_encoder
 from mtgraph.data.schema import describe_fitted
 from mtgraph.data.tables import index_of, preview, require_in_memory, require_same_rows
 from mtgraph.data.targets import (
@@ -226,9 +226,11 @@ class Model(ScikitLearnEstimator):
         """
         require_in_memory(X)
         check_count(top, "top")
-        terms, space = self._linear_terms(X), self.space_
+        with encoded_once(X):
+            terms, predicted = self._linear_terms(X), self.predict(X, loss, offset)
+        space = self.space_
         of_decisions = space.as_real(space.n_states == 0)  # the mean of a count is no count
-        decisions = encode_as_given(of_decisions, self.predict(X, loss, offset))
+        decisions = encode_as_given(of_decisions, predicted)
         named = targets if targets is None or pd.api.types.is_list_like(targets) else [targets]
         table = contributions(terms, self.encoder_, space, decisions, top, named)
         return table if (index := index_of(X)) is None else table.set_axis(index[table.index])

@@ -14,6 +14,7 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import ShuffleSplit
+from sklearn.preprocessing import FunctionTransformer
 
 import mtgraph as mt
 from mtgraph.errors import BrokenRuleWarning
@@ -141,7 +142,7 @@ def test_trying_many_thresholds_finds_no_promise_by_luck():
         mt.WeightedBinaryRelevance(alpha=1),
         mt.StructuredSVM(None, alpha=1),
         mt.ExactFPlugin(alpha=1),
-        mt.JointForest(n_estimators=3),
+        mt.JointForest(n_estimators=4),
         mt.BinaryRelevance(estimator=DummyClassifier()),  # every row ties
     ],
     ids=lambda model: type(model).__name__,
@@ -330,6 +331,20 @@ def test_rows_of_numbers_are_passed_on_where_they_are_noisy():
     H = model.fit(X[:3000], Y[:3000]).predict(X[3000:])
     assert 0.5 < selective_risk("absolute", Y[3000:], H) < 0.65
     assert np.isnan(H).any()
+
+
+@pytest.mark.parametrize("promise", [{"recall": 0.9}, {"risk": 0.3}])
+def test_a_call_encodes_its_rows_once_and_the_next_call_anew(promise):
+    calls, X = [], NEW[0][:50].copy()
+    counting = FunctionTransformer(lambda X: calls.append(len(X)) or X + 0)
+    model = mt.BinaryRelevance(alpha=1, features=counting).fit(*TRAIN)
+    promised = mt.Guaranteed(model, **promise).calibrate(*HELD)
+    calls.clear()
+    model.explain(X)
+    before = promised.predict(X)
+    X[:] = X[::-1].copy()
+    assert_array_equal(promised.predict(X), before[::-1])
+    assert calls == [50] * 3
 
 
 def test_answers_have_the_form_of_y():

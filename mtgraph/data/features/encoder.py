@@ -1,7 +1,8 @@
 """The whole way from a user's X to the matrix that a model sees."""
 
-from collections.abc import Hashable
-from contextlib import suppress
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +22,19 @@ from mtgraph.kernels.functions import KernelMap
 from mtgraph.rows import Array, Lazy, Matrix, computed, map_blocks
 
 BUILT_IN = (*N_KNOTS, "rbf")
+
+# An X, and its matrix by each encoder that has read it.
+_shared: ContextVar[tuple[Any, dict["FeatureEncoder", Matrix]]] = ContextVar("shared")
+
+
+@contextmanager
+def encoded_once(X: Any) -> Iterator[None]:
+    """Let the queries within share one encoding of `X`, which is most of their time on text."""
+    token = _shared.set((X, {}))
+    try:
+        yield
+    finally:
+        _shared.reset(token)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +77,10 @@ class FeatureEncoder:
 
     def lazy(self, X: Any, *, copy: bool = False, owner: str = "the model") -> Lazy:
         """Check `X` now, and compute its features by block of rows. `copy` detaches them from X."""
-        matrix = self.matrix(X, owner)
+        shared, matrices = _shared.get((None, {}))
+        matrices = matrices if shared is X else {}
+        if (matrix := matrices.get(self)) is None:
+            matrix = matrices[self] = self.matrix(X, owner)
         return Lazy(self.expand, matrix.copy() if copy else matrix)
 
     def transform(self, X: Any) -> Matrix:

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mtgraph import losses
 from mtgraph._util.progress import progress
+from mtgraph.data.features import encoded_once
 from mtgraph.data.tables import index_of, require_in_memory
 from mtgraph.data.targets import Targets, TargetSpace, encode
 from mtgraph.data.training import N_FOLDS, RawData
@@ -120,10 +121,12 @@ class Guaranteed(SingleWrapper):
         space = self.space_
         promise = self._promise(space) if self.promises_for(loss) else None
         if isinstance(promise, LabelSets):
-            on = promise.predict(Forecast(self.model_, X, offset), self.threshold_)
+            with encoded_once(X):
+                on = promise.predict(Forecast(self.model_, X, offset), self.threshold_)
             return self._in_form_of_y(space.decode_labels(on, index_of(X)))
         if isinstance(promise, Risk):
-            decisions, _, sureness = promise.decide(Forecast(self.model_, X, offset))
+            with encoded_once(X):
+                decisions, _, sureness = promise.decide(Forecast(self.model_, X, offset))
             return _without(decisions, ~(sureness > self.threshold_))
         return self.model_.predict(X, self.loss if loss is None else loss, offset)
 
@@ -134,7 +137,8 @@ class Guaranteed(SingleWrapper):
         require_in_memory(X)
         promise = self._promise(self.space_)
         assert isinstance(promise, Coverage)
-        bounds = promise.bounds(Forecast(self.model_, X, offset), self.threshold_)
+        with encoded_once(X):
+            bounds = promise.bounds(Forecast(self.model_, X, offset), self.threshold_)
         low, high = (self._in_form_of_y(self.space_.decode(codes, index_of(X))) for codes in bounds)
         return low, high
 
@@ -234,8 +238,9 @@ class Guaranteed(SingleWrapper):
         parts = []
         for model, weights in folds:
             held = raw[rows := np.flatnonzero(weights)]
-            forecast, Y = Forecast(model, held.X, held.offset), dense(held.Y.codes)
-            parts.append((promise.scores(forecast, Y), Y, rows, weights[rows]))
+            with encoded_once(held.X):
+                forecast, Y = Forecast(model, held.X, held.offset), dense(held.Y.codes)
+                parts.append((promise.scores(forecast, Y), Y, rows, weights[rows]))
         scores, Y, rows, weights = map(np.concatenate, zip(*parts, strict=True))
         units = _units(raw, rows, weights)
         return promise.threshold(HeldOut(scores, Y, units, forecast.allowed()))
