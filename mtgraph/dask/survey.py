@@ -35,7 +35,7 @@ class Survey(NamedTuple):
     levels
         By categorical feature: a frame of each ``value``, its ``weight`` and its ``count``.
     ids
-        By column of integers that is an id in every block: its lowest values, which show whether
+        By column that is an id in every block: its lowest values, which show whether
         blocks repeat each other's. None if the blocks are too short to tell.
     """
 
@@ -60,10 +60,12 @@ class Survey(NamedTuple):
         return cls(*sizes, _representative_rows(piece.Y), columns, levels, _ids(piece.X))
 
     def merged(self, other: "Survey") -> "Survey":
-        levels = self.levels | other.levels
+        levels, ids = self.levels | other.levels, _common_ids(self.ids, other.ids)
         for column in self.levels.keys() & other.levels.keys():
             levels[column] = _tally(stacked(self.levels[column], other.levels[column]))
-            if len(levels[column]) > MAX_LEVELS:
+            if column in (ids or ()):  # enough to refuse it, should a later block repeat an id
+                levels[column] = levels[column].head(MAX_LEVELS + 1)
+            elif len(levels[column]) > MAX_LEVELS:
                 raise ValueError(
                     f"Feature {self.columns.labels[column]!r} has over {MAX_LEVELS:,} levels. "
                     + TEXT_HINT
@@ -75,7 +77,7 @@ class Survey(NamedTuple):
             _representative_rows(stacked(self.Y, other.Y)),
             self.columns,
             levels,
-            _common_ids(self.ids, other.ids),
+            ids,
         )
 
     def fitted_columns(self) -> FeatureColumns:
@@ -83,6 +85,7 @@ class Survey(NamedTuple):
         tallies = {
             column: Tally(rows["value"], rows["weight"].to_numpy(), rows["count"].to_numpy())
             for column, rows in self.levels.items()
+            if column not in (self.ids or ())
         }
         columns = with_texts(replace(self.columns, ids=tuple(sorted(self.ids or ()))), tallies)
         for column in free_text(columns):
@@ -99,8 +102,7 @@ def _tally(rows: pd.DataFrame) -> pd.DataFrame:
 def _ids(X: Any) -> dict[int, Array] | None:
     if not isinstance(X, pd.DataFrame) or len(X) < MIN_ROWS_FOR_IDS:
         return None
-    columns = {j: X.iloc[:, j] for j in find_ids(X) if X.dtypes.iloc[j].kind in "iu"}
-    return {j: values.nsmallest(HEAD_ROWS).to_numpy() for j, values in columns.items()}
+    return {j: X.iloc[:, j].sort_values().head(HEAD_ROWS).to_numpy() for j in find_ids(X)}
 
 
 def _common_ids(
@@ -111,7 +113,7 @@ def _common_ids(
     return {
         j: np.union1d(first[j], second[j])[:HEAD_ROWS]
         for j in first.keys() & second.keys()
-        if not np.isin(first[j], second[j]).any()
+        if set(first[j]).isdisjoint(second[j])
     }
 
 

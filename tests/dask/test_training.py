@@ -277,8 +277,9 @@ def test_bad_rows_are_named_with_their_block():
         model.fit(lazy(pd.DataFrame({"id": [f"n{k}" for k in range(N)]})), Y)
 
 
-def test_an_id_is_not_learned_from_but_one_that_each_block_repeats_is():
-    table = pd.DataFrame(X).add_prefix("x").assign(id=np.arange(N), site=np.arange(N) % 350)
+@pytest.mark.parametrize("ids", [np.arange(N), [f"n{k}" for k in range(N)]], ids=["whole", "text"])
+def test_an_id_is_not_learned_from_but_one_that_each_block_repeats_is(ids):
+    table = pd.DataFrame(X).add_prefix("x").assign(id=ids, site=np.arange(N) % 350)
     blocks = dd.from_pandas(table, npartitions=2)
     found, expected = (mt.BinaryRelevance(alpha=1).fit(rows, Y) for rows in (blocks, table))
     assert found.encoder_.names == expected.encoder_.names == ["x0", "x1", "x2", "x3", "site"]
