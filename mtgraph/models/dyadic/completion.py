@@ -19,9 +19,9 @@ from mtgraph.data.tables import as_array, as_pandas, preview, require_same_rows
 from mtgraph.data.training import draw_seed
 from mtgraph.models.dyadic.factors import SideBeliefs, cell_values, factorise
 from mtgraph.models.dyadic.records import read_records
-from mtgraph.models.dyadic.sides import encode_features, rows_by_label
+from mtgraph.models.dyadic.sides import encode_features, is_labelled, rows_by_label
 from mtgraph.models.parameters import estimator_dataclass
-from mtgraph.rows import Array, Matrix, linear_scores, map_blocks
+from mtgraph.rows import Array, Matrix, count_rows, linear_scores, map_blocks
 
 MAX_RATING_LEVELS = 21
 
@@ -182,6 +182,8 @@ class MatrixCompletion(BaseEstimator):
         """(k, m): every cell of the `rows` with these ids, by default all."""
         check_is_fitted(self)
         ids = self.rows_.index if rows is None else _as_ids(rows)
+        if rows is None and row_features is not None and _has_others(row_features, ids):
+            raise ValueError("row_features describe new rows. Give their ids too, as rows=.")
         places, vectors = self.rows_.find(ids, "row", row_features)
         cells = map_blocks(
             lambda part: self._in_units(self._full_rows(vectors[places[part]])),
@@ -266,6 +268,13 @@ class _RecordSide:
         if self.encoder is not None:
             coef, intercept = self.encoder.to_raw(coef, intercept)
         return Embedding(tuple(self.ids.tolist()), vectors, self.encoder, coef, intercept)
+
+
+def _has_others(features: Any, ids: pd.Index) -> bool:
+    """Whether `features` are evidently of other objects than those with these `ids`."""
+    if is_labelled(features := as_pandas(features)):
+        return not features.index.isin(ids).all()
+    return count_rows(features) != len(ids)
 
 
 def _as_ids(ids: Any) -> pd.Index:

@@ -69,6 +69,9 @@ def test_features_serve_cold_rows_and_columns():
     users = pd.DataFrame(U, index=[f"u{row}" for row in range(60)])
     rows, columns, values = as_records(Y)
     model.fit((users.index[rows], columns, values), row_features=users[49::-1], column_features=V)
+    for new in users[50:], U[55:]:
+        with pytest.raises(ValueError, match="Give their ids too"):
+            model.predict(row_features=new)
     by_label = model.predict_pairs(["u55", "u0", "u55"], [35, 0, 1], row_features=users)
     by_place = model.predict_pairs(["u55", "u0", "u55"], [35, 0, 1], row_features=U[[55, 0, 55]])
     np.testing.assert_allclose(by_label, truth[[55, 0, 55], [35, 0, 1]], atol=0.3)
