@@ -30,6 +30,11 @@ def test_bounds_come_in_pairs(run):
     assert found.columns[:2].tolist() == ["conservative_low", "conservative_high"]
     assert_array_equal(found.iloc[:, ::2], low)
     assert_array_equal(found.iloc[:, 1::2], high)
+    is_held = (low <= Y) & (high >= Y)
+    measured = table(run("evaluate model.mtg survey.csv"))["value"]
+    assert measured["coverage"] == pytest.approx(is_held.all(axis=1).mean())
+    by_target = table(run("evaluate model.mtg survey.csv --by-target"))
+    assert_allclose(by_target["coverage"], is_held.mean())
 
 
 def test_rows_that_are_passed_on_are_blank(run):

@@ -63,6 +63,44 @@ def test_evaluate_measures_numbers(run):
     assert found["squared"] == pytest.approx((errors**2).mean())
 
 
+def test_evaluate_takes_states_from_a_second_file(run):
+    data = pd.read_csv("survey.csv")
+    truth = data[["republican"]].assign(life=pd.cut(data["age"], 3, labels=["a", "b", "c"]))
+    data[["income", "education"]].to_csv("features.csv", index=False)
+    truth.to_csv("truth.csv", index=False)
+    run("fit features.csv --targets truth.csv --model independent -o model.mtg")
+    truth = truth.astype({"life": str})
+    truth.loc[0, "life"] = "unseen"
+    truth.to_csv("truth.csv", index=False)
+    wrong = pd.read_csv(io.StringIO(run("predict model.mtg features.csv").out)) != truth
+    evaluate = "evaluate model.mtg features.csv"
+    assert "give it with --targets" in run(evaluate, 1).err
+    found = table(run(f"{evaluate} --targets truth.csv"))["value"]
+    assert_allclose(found, [wrong.mean(axis=None), wrong.any(axis=1).mean()])
+    assert_allclose(
+        table(run(f"{evaluate} --targets truth.csv --by-target"))["hamming"], wrong.mean()
+    )
+    assert "one of the input files" in run(f"{evaluate} --targets truth.csv -o truth.csv", 1).err
+
+
+def test_quantiles_of_numbers(run):
+    run("fit survey.csv --targets age,income --model ridge -o model.mtg")
+    p = mt.load("model.mtg").predict_distribution(pd.read_csv("survey.csv"))
+    found = table(run("predict model.mtg survey.csv --quantiles 0.05,0.95"))
+    assert found.columns.tolist() == ["age_q0.05", "age_q0.95", "income_q0.05", "income_q0.95"]
+    assert_allclose(found.iloc[:, ::2], p.quantile(0.05))
+    assert_allclose(found.iloc[:, 1::2], p.quantile(0.95))
+    assert "not in the range" in run("predict model.mtg survey.csv --quantiles 5,95", 2).err
+    assert "--quantiles" in run("predict model.mtg survey.csv --marginals", 1).err
+
+
+def test_effort_goes_to_the_models_that_take_it(run):
+    fit = "fit survey.csv --targets age --effort 0.01 --training-rows -o model.mtg --model"
+    run(f"{fit} auto-regressor")
+    assert mt.load("model.mtg").effort == 0.01
+    assert "takes no --effort" in run(f"{fit} ridge", 1).err
+
+
 @pytest.mark.parametrize("blank", ["", '""'])
 def test_blank_long_and_unquoted_documents_are_rows(run, fitted, blank):
     lines = ["body", "late, w1, w2", blank, '"fee, ' + "w1 " * 10**5 + '"', "love, w3", '""']

@@ -47,7 +47,9 @@ def working(description: str, verbose: Any = None) -> Iterator[None]:
 
 
 def _show(description: str, first: int, done: threading.Event) -> None:
-    layout = "{desc}: {n:,} steps [{elapsed}]"
+    layout = "{desc} [{elapsed}]"
     with tqdm(desc=description, bar_format=layout, leave=False, delay=DELAY, miniters=0) as bar:
         while not done.wait(REFRESH):
-            bar.update(steps_taken() - first - bar.n)
+            if n_steps := steps_taken() - first:
+                bar.bar_format = "{desc}: {n:,} steps [{elapsed}]"
+            bar.update(n_steps - bar.n)

@@ -82,6 +82,7 @@ _training = _all(
         type=click.Choice(["linear", "quadratic", "spline", "rbf"]),
         help="Let the response to features bend; or, in a latent model, keep it linear.",
     ),
+    click.option("--effort", type=float, help="Sizes an auto model's fit; 1 by default."),
     click.option("--factors", type=click.IntRange(0), help="How many; learned by default."),
     click.option("--traits", metavar="FILE", help="A file or sheet with a row for each target."),
     click.option("--spatial", metavar="X,Y", multiple=True, help="The rows' coordinates."),
@@ -137,6 +138,14 @@ _querying = _all(
 _loss = click.option(
     "--loss", help="Decide for this loss: hamming, subset, f1, jaccard, squared, ..."
 )
+_targets_apart = click.option(
+    "--targets", help="A second file or a sheet, if DATA does not hold the targets."
+)
+
+
+def _levels(context: click.Context, option: click.Parameter, text: str | None) -> list[float]:
+    level = click.FloatRange(0, 1, min_open=True, max_open=True)
+    return [level.convert(item, option, context) for item in text.split(",")] if text else []
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -218,12 +227,15 @@ def compare(
     help="Write how much of the loss each target would save, were it known first.",
 )
 @click.option("--top", type=click.IntRange(1), metavar="K", help="Write the K likeliest labels.")
+@click.option(
+    "--quantiles", metavar="LEVELS", callback=_levels, help="Write these quantiles: 0.05,0.5,0.95."
+)
 @click.option("--tags", is_flag=True, help="Write the decisions in one column, as a|b.")
 def predict(**options: Any) -> None:
     """Write MODEL's predictions for DATA as CSV."""
     for rivals in (
-        ("loss", "marginals", "top"),
-        ("value-of-information", "marginals", "top", "tags"),
+        ("loss", "marginals", "top", "quantiles"),
+        ("value-of-information", "marginals", "top", "quantiles", "tags"),
     ):
         if len(given := [name for name in rivals if options[name.replace("-", "_")]]) > 1:
             raise click.UsageError(f"Give --{given[0]} or --{given[1]}, not both.")
@@ -235,7 +247,8 @@ def predict(**options: Any) -> None:
 @commands.command()
 @_applying
 @_loss
-@click.option("--by-target", is_flag=True, help="Write a row for each label.")
+@_targets_apart
+@click.option("--by-target", is_flag=True, help="Write a row for each target.")
 def evaluate(**options: Any) -> None:
     """Measure MODEL's predictions against the targets in DATA, as CSV."""
     from mtgraph.cli import evaluating
@@ -273,7 +286,7 @@ def sample(**options: Any) -> None:
 @commands.command()
 @click.argument("model", type=FILE)
 @click.argument("data", type=DATA)
-@click.option("--targets", help="A second file or a sheet, if DATA does not hold the targets.")
+@_targets_apart
 @click.option("--colour", metavar="COLUMN", help="What to colour the ordination's rows by.")
 @click.option(
     "--format",

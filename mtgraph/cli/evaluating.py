@@ -10,6 +10,7 @@ from mtgraph.cli import files
 from mtgraph.cli.querying import Query
 from mtgraph.data.tables import preview
 from mtgraph.data.targets import TargetSpace, encode
+from mtgraph.evaluation.report import cellwise_report
 from mtgraph.io.table import match_names
 from mtgraph.rows import dense
 
@@ -18,8 +19,15 @@ def evaluate(loss: str | None, *, by_target: bool, **options: Any) -> None:
     query = Query(is_truth=True, **options)
     model, space, Y = query.model, query.model.space_, query.found.Y
     if Y is None:
-        raise ValueError(f"{options['data']} has none of the targets: {preview(space.names)}.")
-    query.require_one_decision("evaluate", H := query.decisions(loss))
+        raise ValueError(
+            f"{options['data']} has none of the targets: {preview(space.names)}. "
+            "If another file or sheet has them, give it with --targets."
+        )
+    has_bounds = getattr(model, "coverage", None) is not None
+    if has_bounds:
+        H = query.framed(model.predict(query.X, loss, query.offset))
+    else:
+        query.require_one_decision("evaluate", H := query.decisions(loss))
     if not isinstance(Y, pd.DataFrame):
         Y = pd.DataFrame(dense(Y), H.index, query.found.target_names)
     Y, H = Y.rename(columns=str), H.rename(columns=str)
@@ -27,14 +35,17 @@ def evaluate(loss: str | None, *, by_target: bool, **options: Any) -> None:
         Y, H = _with_the_same_labels(space, Y, H)
     elif space.is_multilabel:  # which state is on may have been declared
         Y, H = (_as_codes(space, table) for table in (Y, H))
-    if not space.is_discrete:
-        table = _numeric_report(space, Y, H, by_target=by_target)
+    if not space.is_discrete or (by_target and not space.is_multilabel):
+        table = cellwise_report(Y, H, space.n_states == 0, by_target=by_target)
     else:
         marginals = None
         if hasattr(model, "predict_distribution") and space.is_multilabel:
             marginals = query.marginals().set_axis(H.columns[: space.n_targets], axis=1)
             marginals = marginals.reindex(columns=H.columns, fill_value=0)
         table = mt.report(Y[H.columns], H, marginals, by_target=by_target)
+    if has_bounds:
+        truth = Y.iloc[:, : space.n_targets] if space.is_multilabel else _as_codes(space, Y)
+        table["coverage"] = _coverage(query, truth, by_target=by_target)
     files.write_table(pd.DataFrame(table), query.output)
 
 
@@ -63,14 +74,9 @@ def _as_codes(space: TargetSpace, table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(dense(codes), table.index, space.columns.astype(str))
 
 
-def _numeric_report(
-    space: TargetSpace, Y: pd.DataFrame, H: pd.DataFrame, *, by_target: bool
-) -> pd.DataFrame | pd.Series:
-    """Squared and absolute loss of the numeric targets, and Hamming loss of the others."""
-    by_name = {}
-    for name, n_states in zip(H.columns, space.n_states, strict=True):
-        losses = ["hamming"] if n_states else ["squared", "absolute"]
-        if Y[name].notna().any():
-            by_name[name] = {loss: mt.losses.get(loss)(Y[[name]], H[[name]]) for loss in losses}
-    table = pd.DataFrame(by_name).rename_axis(index="metric", columns="target")
-    return table.T if by_target else table.mean(axis=1).rename("value")
+def _coverage(query: Query, truth: pd.DataFrame, *, by_target: bool) -> Any:
+    """The share of each target's observed cells that the bounds hold, or that of complete rows."""
+    space, bounds = query.model.space_, query.model.predict_bounds(query.X, query.offset)
+    low, high = (_as_codes(space, query.framed(side)).to_numpy() for side in bounds)
+    is_held = ((truth >= low) & (truth <= high)).astype(float).where(truth.notna())
+    return is_held.mean() if by_target else is_held.min(axis=1, skipna=False).mean()

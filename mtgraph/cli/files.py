@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import mtgraph as mt
 from mtgraph._util.files import replacing
+from mtgraph._util.progress import working
 from mtgraph.errors import Option, OptionError
 
 STANDARD_STREAM = "-"
@@ -23,7 +25,8 @@ def read(path: str, targets: Any = None, **options: Any) -> mt.io.Data:
             options[name] = False
     options["missing"] = [mark for marks in options["missing"] for mark in _marks(marks)]
     file = getattr(sys.stdin, "buffer", sys.stdin) if path == STANDARD_STREAM else path
-    return mt.read(file, targets, **options)
+    with working("Reading"):
+        return mt.read(file, targets, **options)
 
 
 def listed(text: str | None) -> list[str]:
@@ -52,7 +55,16 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -
 
 
 def write_table(table: pd.DataFrame, output: str | None) -> None:
-    mt.io.write_csv(table, sys.stdout if output in (None, STANDARD_STREAM) else str(output))
+    is_stream = output in (None, STANDARD_STREAM)
+    is_on_screen = is_stream and sys.stdout.isatty()  # where a bar would break into the rows
+    with working("Writing", False if is_on_screen else None):
+        mt.io.write_csv(table, sys.stdout if is_stream else str(output))
+
+
+def side_by_side(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """The first column of each table, then the second of each, and so on."""
+    places = np.arange(sum(table.shape[1] for table in tables)).reshape(len(tables), -1)
+    return pd.concat(tables, axis=1).iloc[:, places.T.ravel()]
 
 
 def write_text(text: str, output: str | None) -> None:

@@ -35,8 +35,7 @@ def answers(
     """Label sets; or two bounds for each target; or decisions, blank where they are passed on."""
     if model.coverage is not None:
         low, high = map(as_frame, model.predict_bounds(X, offset))
-        both = pd.concat([low.add_suffix("_low"), high.add_suffix("_high")], axis=1)
-        return both.iloc[:, [j + side for j in range(low.shape[1]) for side in (0, low.shape[1])]]
+        return files.side_by_side([low.add_suffix("_low"), high.add_suffix("_high")])
     table = as_frame(model.predict(X, offset=offset))
     if model.risk is None:
         return table

@@ -39,8 +39,8 @@ class Query:
 
         If it `is_training`, X also has the columns of the fit's weights and groups.
         """
-        files.check_outputs([output], [model, data])
-        self.output = output
+        files.check_outputs([output], [model, data, reading.get("targets")])
+        self.output, self._has_noted = output, False
         self.model = _load(model)
         layout = getattr(self.model, "layout_", None) or _layout_of(self.model)
         if is_truth and layout.label_sources:
@@ -87,13 +87,28 @@ class Query:
             else:
                 values = self.distribution.decode(loss or model.default_loss)
             if has_distribution:
-                _note_estimate(self.distribution, loss or model.default_loss)
+                self.note_estimate(loss or model.default_loss)
         return self.framed(values)
 
     def marginals(self) -> pd.DataFrame:
-        values = (p := self.distribution).marginals()
-        _note_estimate(p, "marginals")
+        if (p := self.distribution).space.is_real.any():
+            raise ValueError("Real-valued targets have no --marginals. Ask for --quantiles.")
+        values = p.marginals()
+        self.note_estimate("marginals")
         return self.framed(values, p.space.marginal_names)
+
+    def quantiles(self, levels: list[float]) -> pd.DataFrame:
+        """A column for each target and level, such as ``load_q0.05``."""
+        tables = [self.framed(self.distribution.quantile(q)).add_suffix(f"_q{q}") for q in levels]
+        self.note_estimate("quantile")
+        return files.side_by_side(tables)
+
+    def note_estimate(self, query: Any, rows: slice | None = None) -> None:
+        """Say so, once, if the answer to `query` is not exact."""
+        p = self.distribution if rows is None else self.distribution[rows]
+        if not self._has_noted and not p.is_exact(query):
+            self._has_noted = True
+            files.note("Some of these answers are estimates, or not proved best.")
 
     def weights_and_groups(self) -> tuple[Any, Any]:
         """Those of the fit, in a file that `is_training`."""
@@ -136,6 +151,7 @@ class Query:
 def predict(
     loss: str | None,
     top: int | None,
+    quantiles: list[float] | None,
     *,
     marginals: bool,
     tags: bool,
@@ -144,8 +160,10 @@ def predict(
 ) -> None:
     query = Query(**options)
     if top:
-        query.write_by_row((p := query.distribution).top_labels(top))
-        _note_estimate(p[:1], "marginals")
+        query.write_by_row(query.distribution.top_labels(top))
+        query.note_estimate("marginals", slice(1))
+    elif quantiles:
+        files.write_table(query.quantiles(quantiles), query.output)
     elif value_of_information:
         values = query.distribution.value_of_information(loss or query.model.default_loss)
         files.write_table(query.framed(values), query.output)
@@ -184,7 +202,7 @@ def explain(loss: str | None, top: int, targets: str | None, **options: Any) -> 
 def sample(size: int, seed: int | None, **options: Any) -> None:
     query = Query(**options)
     p = query.distribution
-    _note_estimate(p, "sample")
+    query.note_estimate("sample")
     draws = p.sample(size, seed).reshape(len(p) * size, p.space.n_targets)
     table = pd.DataFrame(draws, columns=p.space.columns)
     table.insert(0, "draw", np.tile(np.arange(1, size + 1), len(p)), allow_duplicates=True)
@@ -211,7 +229,7 @@ def show(path: str, *, output: str | None, plot: str | None) -> None:
     if has_factors := isinstance(model, mt.LatentFactors):
         lines += [f"factors: {model.n_factors_}", "mtgraph results writes its tables and figures."]
     elif hasattr(model, "summary"):
-        lines += ["", model.summary().to_string()]
+        lines += ["", model.summary().to_string(na_rep="", float_format="{:.4f}".format)]
     elif hasattr(model, "edges") and getattr(model, "estimator", None) is None:
         edges = model.edges()
         table = edges.to_string(index=False, max_rows=MAX_SHOWN)
@@ -245,8 +263,3 @@ def _layout_of(model: Any) -> mt.io.Layout:
         if not all(re.fullmatch(r"0|[1-9]\d*", level) for level in found):
             text += (str(name),)
     return mt.io.Layout(tuple(map(str, columns.names)), targets, text=text)
-
-
-def _note_estimate(p: Any, query: Any) -> None:
-    if not p.is_exact(query):
-        files.note("Some of these answers are estimates, or not proved best.")

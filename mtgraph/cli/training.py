@@ -27,7 +27,7 @@ from mtgraph.io.source import Source
 from mtgraph.io.table import find_columns
 from mtgraph.saving import privacy
 
-SETTINGS = ("alpha", "l1_ratio", "features", "exclusive", "weighting")
+SETTINGS = ("alpha", "l1_ratio", "features", "exclusive", "weighting", "effort")
 MAX_SHOWN = 10  # columns of each role
 MAX_WIDTH = 120
 

@@ -183,8 +183,8 @@ class Distribution:
 
         Words that have no order have no quantile: they give None, or an error if all do.
         """
-        if not 0 < q < 1:
-            raise ValueError(f"q must lie strictly between 0 and 1, not {q}.")
+        if np.ndim(q) or not 0 < q < 1:
+            raise ValueError(f"q must be one number strictly between 0 and 1, not {q}.")
         space, unordered = self.space, list(self.space.without_order)
         if len(unordered) == space.n_targets:
             raise missing_order_error("quantile()", space.names[0], space.states[0])

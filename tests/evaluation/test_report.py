@@ -54,6 +54,21 @@ def test_states_get_only_the_losses():
     assert found.to_dict() == {"hamming": 0.25, "subset": 0.25}
 
 
+def test_states_are_measured_by_target():
+    truth = pd.DataFrame({"pet": ["a", "b", "c", "a", None], "size": [1, 2, 3, 3, 3]})
+    found = mt.report(truth, pd.DataFrame({"size": 3, "pet": list("abccb")}), by_target=True)
+    assert found["hamming"].to_dict() == {"pet": 0.25, "size": 0.4}
+
+
+def test_numbers_get_scikit_learns_measures():
+    measures = metrics.mean_squared_error, metrics.mean_absolute_error, metrics.r2_score
+    assert_allclose(mt.report(P, P**2), [measure(P, P**2) for measure in measures])
+    found = mt.report(np.r_[P, np.full((1, 6), np.nan)], np.r_[P**2, P[:1]], by_target=True)
+    assert_allclose(found["r2"], metrics.r2_score(P, P**2, multioutput="raw_values"))
+    with pytest.raises(ValueError, match="Pass those as the marginals"):
+        mt.report(Y, P)
+
+
 @pytest.mark.parametrize("states", [("no", "yes"), ("inactive", "active"), (-1, 1)])
 def test_a_models_marginals_are_measured_as_they_come_for_labels_in_words(states):
     plain = pd.DataFrame(Y[:, :3], columns=["u", "v", "w"]).mask(P[:, 3:] < 0.1)

@@ -209,7 +209,8 @@ class TargetSpace:
         """Raise unless `fits` holds for every target."""
         if not fits.all():
             culprits = preview(self.names[column] for column in np.flatnonzero(~fits))
-            raise ValueError(f"{purpose} needs {need} targets, which {culprits} is not.")
+            verb = "is" if (~fits).sum() == 1 else "are"
+            raise ValueError(f"{purpose} needs {need} targets, which {culprits} {verb} not.")
 
     def require_multilabel(self, purpose: str) -> None:
         """Raise unless the space `is_multilabel`."""
