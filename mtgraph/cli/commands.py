@@ -144,8 +144,8 @@ _targets_apart = click.option(
 
 
 def _levels(context: click.Context, option: click.Parameter, text: str | None) -> list[float]:
-    level = click.FloatRange(0, 1, min_open=True, max_open=True)
-    return [level.convert(item, option, context) for item in text.split(",")] if text else []
+    level: Any = click.FloatRange(0, 1, min_open=True, max_open=True)
+    return [level(item, option, context) for item in text.split(",")] if text else []
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})

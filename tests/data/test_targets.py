@@ -55,7 +55,7 @@ def test_numbers_beside_words_stay_numbers():
     ("Y", "family", "message"),
     [
         ([0.5, 1.0], None, "continuous.*family="),
-        (np.arange(100) % 30, None, "30 different integers.*family="),
+        (np.arange(100) % 30, None, "30 different integers.*family=.*AutoRegressor"),
         ([1, -2], "poisson", "whole counts.*row 1"),
         ([1, 2.5], "negbin", "whole counts.*row 1"),
         ([1, 0], "gamma", "positive.*row 1"),

@@ -19,6 +19,7 @@ from mtgraph.errors import Option, OptionError, Remedy
 from mtgraph.families import Binary, Categorical, Family, Ordinal, support_of
 
 MAX_UNDECLARED_INTEGERS = 20
+_REGRESSOR = Remedy("mt.AutoRegressor()", "--model auto-regressor")  # not all models take a family
 OFF_AND_ON = frozenset(
     tuple(pair.split("/"))
     for pair in [
@@ -209,16 +210,18 @@ def _refuse_measurements(
         raise OptionError(
             f"Target {name!r} is continuous ({preview(values, 3)}).",
             "Declare it with {} or {}, soft labels with {} or classes with {}, for all targets or "
-            "by target, as in {}.",
+            "by target, as in {}. Or use a regressor, such as {}.",
             *(
                 Option("family", family)
                 for family in ("gaussian", "gamma", "binary", "categorical")
             ),
             Option("family", {name: "gaussian"}),
+            _REGRESSOR,
         )
     if not is_declared and len(values) > min(MAX_UNDECLARED_INTEGERS, max(n_observed // 2, 10)):
         raise OptionError(
             f"Target {name!r} has {len(values)} different integers.",
-            "Declare counts with {} or {}, and classes with {}.",
+            "Declare counts with {} or {}, and classes with {}. Or use a regressor, such as {}.",
             *(Option("family", family) for family in ("poisson", "negbin", "categorical")),
+            _REGRESSOR,
         )
