@@ -88,6 +88,8 @@ def test_the_best_effort_can_be_had_under_rules():
     features = rng.normal(size=(80, 2))
     labels = 1 * ((rng.random((80, 15)) < 0.7).repeat(4, axis=1) & (rng.random((80, 60)) < 0.9))
     tree = mt.LabelTree(leaf_size=8, alpha=1, inference="approximate").fit(features, labels)
-    q = tree.predict_distribution(features[:1]).non_empty().subject_to([mt.rules.at_most(8)])
+    pairs = [rng.choice(60, 2, replace=False).tolist() for _ in range(120)]
+    too_tangled = [mt.rules.at_most(8), *(mt.rules.excludes(a, [b]) for a, b in pairs)]
+    q = tree.predict_distribution(features[:1]).non_empty().subject_to(too_tangled)
     with pytest.warns(mt.ApproximationWarning):
         assert 1 <= q.marginals().sum() <= 8 + 1e-9
