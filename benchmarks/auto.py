@@ -5,7 +5,6 @@ figures are skipped if that is unset. The whole takes several minutes.
 """
 
 import os
-import pickle
 import subprocess
 import tempfile
 from pathlib import Path
@@ -15,10 +14,9 @@ import numpy as np
 from sklearn.metrics import average_precision_score
 
 import mtgraph as mt
-from benchmarks import auto_fit
 from benchmarks.data import load
 from benchmarks.harness import Figure, clock, speedup, timed
-from benchmarks.release import RELEASE, run_in_release
+from benchmarks.release import RELEASE, fit_times_in_release
 
 # Hamming loss, subset 0/1 loss and F1.
 LABELS = {
@@ -96,17 +94,21 @@ def hierarchy(name, data, p, seconds):
 
 
 def beside_release(seconds):
-    jobs = [(data.X, data.Y, graph(data)) for data in map(load, PAIRED)]
-    with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder) / "jobs.pickle").write_bytes(pickle.dumps(jobs))
-        theirs = run_in_release(auto_fit.__file__, clock.__name__, file).split()
+    jobs = [(data.X, data.Y, {"graph": graph(data)}) for data in map(load, PAIRED)]
+    theirs = fit_times_in_release("AutoClassifier", jobs)
     found = [
-        speedup(f"{name}: fit beside 0.1.0", seconds[name], "0.1.0", float(before))
+        speedup(f"{name}: fit beside 0.1.0", seconds[name], "0.1.0", before)
         for name, before in zip(PAIRED, theirs, strict=True)
     ]
     yield from found
     mean = float(np.exp(np.mean(np.log([figure.value for figure in found]))))
-    yield Figure(f"fit beside 0.1.0: geometric mean of {len(found)} sets", mean, "x", at_least=2)
+    yield Figure(
+        "AutoClassifier's fit beside 0.1.0, geometric mean",
+        mean,
+        "x",
+        at_least=2,
+        detail=f"{len(found)} data sets",
+    )
 
 
 def boomer(data):

@@ -15,10 +15,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import mtgraph as mt
-from benchmarks import data, fit_job
+from benchmarks import data
 from benchmarks.harness import Figure, duration, speedup, timed
 from benchmarks.regression import relative_rmse
-from benchmarks.release import RELEASE, run_in_release
+from benchmarks.release import RELEASE, fit_times_in_release
 
 SETS = ("andro", "atp1d", "edm", "enb", "oes97", "scpf", "sf1", "sarcos")
 MOST_ERROR = {"enb": 0.056}
@@ -45,9 +45,8 @@ def figures():
         yield Figure(f"AutoRegressor over {peer}, geometric mean", ratio, at_most=bound)
         yield mean_speedup(times, peer, [of_set[peer] for of_set in times])
     if RELEASE:
-        paths = [data.path(f"{name}.npz") for name in SETS]
-        printed = run_in_release(fit_job.__file__, "AutoRegressor", *paths)
-        yield mean_speedup(times, "the release", list(map(float, printed.split())), at_least=2)
+        jobs = [(split.X, split.Y, {}) for split in map(data.load, SETS)]
+        yield mean_speedup(times, "0.1.0", fit_times_in_release("AutoRegressor", jobs), at_least=2)
 
 
 def peers(split):
@@ -66,7 +65,7 @@ def peers(split):
 
 def results(model, split):
     """The relative RMSE on the test rows, and the seconds that the fit takes."""
-    seconds, fitted = timed(lambda: model.fit(split.X, split.Y), repeats=1)
+    seconds, fitted = timed(lambda: model.fit(split.X, split.Y))
     return relative_rmse(fitted, split), seconds
 
 

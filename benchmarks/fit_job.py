@@ -1,28 +1,28 @@
-"""Time a default fit through the public interface only, so that an earlier release can run it too.
+"""Time default fits through the public interface only, so that an earlier release can run it too.
 
-``python fit_job.py MODEL DATA.npz...`` prints the seconds for each file of dense X and Y.
+``python fit_job.py CLOCK MODEL JOBS.pickle`` prints the seconds for each ``(X, Y, parameters)``.
 """
 
-import os
+import pickle
 import sys
 import time
-
-import numpy as np
+from pathlib import Path
 
 import mtgraph as mt
 
-clock = time.process_time if os.environ.get("BENCHMARK_CLOCK") == "cpu" else time.perf_counter
 
-
-def seconds(model, path):
-    with np.load(path) as file:
-        X, Y = (file[name][file["split"] != 2] for name in "XY")
-    start = clock()
-    getattr(mt, model)().fit(X, Y)
-    return clock() - start
+def seconds(clock, model, X, Y, parameters):
+    """The best of up to three fits in two seconds, as `harness.timed` takes it."""
+    times = []
+    while len(times) < 3 and sum(times) < 2:
+        start = clock()
+        model(**parameters).fit(X, Y)
+        times.append(clock() - start)
+    return min(times)
 
 
 if __name__ == "__main__":
-    model, *paths = sys.argv[1:]
-    seconds(model, paths[0])  # compiles the kernels
-    print(*(seconds(model, path) for path in paths))
+    clock, model = getattr(time, sys.argv[1]), getattr(mt, sys.argv[2])
+    jobs = pickle.loads(Path(sys.argv[3]).read_bytes())
+    seconds(clock, model, *jobs[0])  # compiles the kernels
+    print(*(seconds(clock, model, *job) for job in jobs))
