@@ -78,8 +78,11 @@ def _ascend(
     one, half, lanes = np.float32(1), np.float32(0.5), np.uint64(LANES)
     lengths = np.zeros(len(order), np.float32)
     for row in range(len(order)):
+        # Summed in `lengths`, the terms' order would depend on how near that lies to `values`.
+        length = np.float32(0)
         for entry in range(starts[row], starts[row + 1]):
-            lengths[row] += values[entry] ** 2
+            length += values[entry] ** 2
+        lengths[row] = length
     constant = np.float32(INTERCEPT_SHARE * max(lengths.mean(), 1e-6))
     work = numba.carray(panel_on_stack(), LANES)  # type: ignore[call-arg]
     bias = numba.carray(panel_on_stack(), LANES)
