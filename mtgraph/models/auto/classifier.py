@@ -15,7 +15,7 @@ from mtgraph.data.targets import Targets, read_targets
 from mtgraph.data.training import TrainingData
 from mtgraph.distributions.kind import Kind
 from mtgraph.models.auto.combined import Combination, fit_combination
-from mtgraph.models.auto.large import fit_label_trees, suits_label_trees
+from mtgraph.models.auto.large import check_cells, fit_label_trees, suits_label_trees
 from mtgraph.models.auto.plan import is_promising, most_validation_rows, plan_members
 from mtgraph.models.auto.task import Member, Squashing, Task
 from mtgraph.models.auto.words import word_geometry
@@ -99,13 +99,16 @@ class AutoClassifier(InferenceParameters, Model):
 
     def _fit(self, data: TrainingData) -> None:
         check_positive(self.effort, "effort")
+        self.label_tree_: LabelTree | None = None
         if suits_label_trees(data):
-            self.label_tree_: LabelTree | None = fit_label_trees(
-                data, self.effort, self.n_jobs, self.verbose
-            )
-            return
+            self.label_tree_ = fit_label_trees(data, self.effort, self.n_jobs, self.verbose)
+        else:
+            check_cells(data)
+            self._fit_members(data)
+
+    def _fit_members(self, data: TrainingData) -> None:
+        """Fit the members of the plan, and combine their held-out scores."""
         terms = slice(0) if self.encoder_.kernel else self.encoder_.columns.terms
-        self.label_tree_ = None
         self.squashing_: Squashing = Squashing.of(data.X, data.weights, terms)
         task = Task.of(replace(data, X=self.squashing_(data.X)), most_validation_rows(self.effort))
         members, held_out = {}, {}

@@ -4,9 +4,9 @@ One is kernel ridge regression of the labels and sets. The other is a vote of th
 a Nadaraya-Watson estimate whose width adapts to each row: it sees finer detail than one width can.
 """
 
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -29,39 +29,6 @@ FIRST_TRIAL = 3, 9  # places in the grids of penalties and gammas
 SHARPNESS = 3.5
 N_NEAREST = 10
 
-MAX_TABLE_COLUMNS = 256  # so few, though sparse, are a table's dummy variables rather than words
-
-
-def landmark_plan(task: Task, column_weights: Array | None) -> dict[str, Any]:
-    """The fits of these members by name, each with a distance that suits dense or sparse rows.
-
-    Sparse columns count by `column_weights`, if those are given.
-    """
-    X, weights = task.data.X, task.data.weights
-    near: AnyGeometry
-    if sparse.issparse(X):
-        even = rarity = column_weights
-        if even is None or rarity is None:
-            even = np.ones(X.shape[1])
-            rarity = 1 + np.log((1 + X.shape[0]) / (1 + (X != 0).sum(axis=0)))  # as in TF-IDF
-        near = Geometry(column_weights=rarity, unit_rows=True, squared=True)
-        positions = Geometry(column_weights=even, unit_rows=False, squared=True)
-        plan = {
-            "direction kernel": partial(fit_kernel, task, near, with_sets=True),
-            "Gaussian kernel": partial(fit_kernel, task, positions, with_sets=False),
-        }
-    else:
-        whitened = Whitened.of(X, weights)
-        near = replace(whitened, unit_rows=True)
-        plan = {"Gaussian kernel": partial(fit_kernel, task, whitened, with_sets=True)}
-    votes = {"neighbours": partial(fit_neighbours, task, near)}
-    if not sparse.issparse(X) or X.shape[1] <= MAX_TABLE_COLUMNS:
-        ranked = Ranked.of(X, weights)
-        plan["Laplacian kernel"] = partial(fit_kernel, task, ranked, with_sets=True)
-        votes["neighbours by rank"] = partial(fit_neighbours, task, ranked)
-    has_second_fold = np.ptp(task.folds[: task.n_validation]) > 0
-    return {**plan, **votes} if has_second_fold else plan
-
 
 @dataclass(frozen=True, eq=False)
 class KernelMember:
@@ -77,10 +44,15 @@ class KernelMember:
 
     holds_training_rows = True
 
+    @cached_property
+    def _double_dual(self) -> Array:
+        """In single precision, as `dual` is saved, a row's sums would vary with its batch."""
+        return np.asarray(self.dual, np.float64)
+
     def __call__(self, X: Matrix) -> Scores:
         def on_rows(rows: slice) -> Array:
             distances = self.geometry.distances(self.geometry.points(X[rows]), self.landmarks)
-            return np.exp(-self.gamma * distances) @ self.dual + self.mean
+            return np.exp(-self.gamma * distances) @ self._double_dual + self.mean
 
         return Scores.split(map_blocks(on_rows, X.shape[0], len(self.dual) // 16), self.n_labels)
 
@@ -110,9 +82,7 @@ def fit_kernel(
     with_ones = np.column_stack([centred, np.ones(len(rows), np.float32)])
     gram = _gram(distances, gamma, penalty / weights, out=distances)
     dual, residuals = fit_leaving_folds_out(gram, with_ones, folds)
-    member = KernelMember(
-        geometry, points, gamma, penalty, dual[:, :-1].astype(float, "C"), mean, n_labels
-    )
+    member = KernelMember(geometry, points, gamma, penalty, dual[:, :-1].copy(), mean, n_labels)
     # The mean must leave the fold out too. The residuals of the column of ones carry that shift.
     outside = task.training_weights[:, rows]
     shifts = outside @ centred / np.maximum(outside.sum(axis=1, keepdims=True), 1e-300)

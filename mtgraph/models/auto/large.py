@@ -1,23 +1,18 @@
-"""What changes when the rows or the labels are too many for the usual members."""
+"""Label trees, which serve alone when the labels are too many for the members."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any
 
-from scipy import sparse
-
+from mtgraph._util.parameters import check_limit
 from mtgraph.data.targets.taxonomy import observed_cells
 from mtgraph.data.training import TrainingData
-from mtgraph.models.auto.task import Task
 from mtgraph.models.hierarchy.label_tree import LabelTree
 
-Fit = TypeVar("Fit")
-
 N_LABEL_TREES = 3  # at effort 1
-# Members hold a number for each row and label. Beyond so many labels, so many cells are too many.
-MAX_CELLS = {2000: 2**23, 256: 2**26, 64: 2**28}
-
-CHEAP_LANDMARKS = 6000
-MOST_ROWS, SOME_ROWS = 0.6, 0.08  # as shares that are landmarks
+# Members hold about 32 bytes for each cell, which is a row and a label.
+MEMBER_CELLS_LIMIT = 2**28
+# With more labels than a key, label trees take over beyond that many cells.
+MAX_CELLS = {2000: 2**23, 256: 2**26, 64: MEMBER_CELLS_LIMIT}
 
 
 def suits_label_trees(data: TrainingData) -> bool:
@@ -26,6 +21,17 @@ def suits_label_trees(data: TrainingData) -> bool:
     is_large = any(n_labels > m and n_rows * n_labels > cells for m, cells in MAX_CELLS.items())
     is_plain = space.is_binary and not space.hierarchy and not space.without_on
     return is_large and is_plain and not observed_cells(data.Y)[1].nnz
+
+
+def check_cells(data: TrainingData) -> None:
+    """Refuse more rows and labels than the members can hold."""
+    if data.space.hierarchy:
+        way_out = "Use mt.Hierarchy, or fewer rows."
+    else:
+        way_out = "Use mt.BinaryRelevance, or fewer rows. Over 64 labels that are all 0 or 1, "
+        way_out += "with no gaps, have no such limit."
+    n_cells = len(data) * len(data.space.marginal_columns[0])
+    check_limit(n_cells, MEMBER_CELLS_LIMIT, "rows times labels for AutoClassifier", way_out)
 
 
 def fit_label_trees(
@@ -40,17 +46,3 @@ def fit_label_trees(
         verbose=verbose,
     )
     return trees.fit(data.X, data.targets, data.weights, data.groups)
-
-
-def within_budget(landmark_fits: dict[str, Fit], task: Task) -> dict[str, Fit]:
-    """Those of the fits on landmarks, the best first, that add enough for their cost.
-
-    A kernel's cost is cubic in the landmarks, and its gain falls as other members see more rows.
-    """
-    share, is_sparse = task.n_validation / len(task.data), sparse.issparse(task.data.X)
-    if task.n_validation <= CHEAP_LANDMARKS or (share >= MOST_ROWS and not is_sparse):
-        return landmark_fits
-    if share < (MOST_ROWS if is_sparse else SOME_ROWS):
-        return {}
-    kept = next(iter(landmark_fits)), "neighbours" if share >= MOST_ROWS else None
-    return {name: fit for name, fit in landmark_fits.items() if name in kept}

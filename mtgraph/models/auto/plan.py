@@ -1,19 +1,23 @@
 """Which members are fitted, and how large, by rules on the size and sparsity of the data."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from mtgraph.kernels.functions import Geometry
-from mtgraph.models.auto.kernel import landmark_plan
-from mtgraph.models.auto.large import within_budget
+from mtgraph.models.auto.geometry import Ranked, Whitened
+from mtgraph.models.auto.kernel import AnyGeometry, fit_kernel, fit_neighbours
 from mtgraph.models.auto.members import fit_linear
 from mtgraph.models.auto.perceptron import fit_perceptrons
 from mtgraph.models.auto.task import Scores, Task
 from mtgraph.models.auto.trees import fit_boosting, fit_forest
 from mtgraph.models.auto.words import MAX_FLAT_LABELS, fit_words
+
+Plan: TypeAlias = dict[str, Callable[[], tuple[Any, Scores]]]
 
 # At effort 1.
 VALIDATION_ROWS = 10_000
@@ -23,6 +27,8 @@ NETWORK_WORK = 2 * 10**6  # steps times the sum of features and labels
 BOOSTED_TREES = 150
 
 LEAST_VALIDATION_ROWS = 1000
+CHEAP_LANDMARKS = 6000
+MOST_ROWS, SOME_ROWS = 0.6, 0.08  # as shares that are landmarks
 MAX_BOOSTED_LABELS = 64
 MAX_BOOSTED_VALUES, MAX_BOOSTED_COLUMNS = 2**25, 2000  # of X; past both, few splits find anything
 MAX_FOREST_ROWS = 200_000  # beyond, it adds nothing to boosting and the network
@@ -35,14 +41,11 @@ def most_validation_rows(effort: float) -> int:
     return max(int(VALIDATION_ROWS * min(effort, effort**0.33)) + 100, LEAST_VALIDATION_ROWS)
 
 
-def plan_members(
-    task: Task, words: Geometry | None, effort: float, n_jobs: int | None
-) -> dict[str, Callable[[], tuple[Any, Scores]]]:
+def plan_members(task: Task, words: Geometry | None, effort: float, n_jobs: int | None) -> Plan:
     """Each member's fit, by name. `words` is the geometry of X, if that is mostly words."""
     (n_rows, n_features), n_labels = task.data.X.shape, len(task.prior)
     is_tf_idf = words is not None and not words.unit_rows
-    plan = landmark_plan(task, words.column_weights if words and is_tf_idf else None)
-    plan = within_budget(plan, task)
+    plan = within_budget(_on_landmarks(task, words if is_tf_idf else None), task)
     if n_rows <= MAX_FOREST_ROWS or not task.n_apart:
         n_trees = int(np.clip(TREE_ROWS / n_rows, 30, 300) * effort) + 1
         plan["forest"] = partial(fit_forest, task, n_trees, max(3, n_rows // 10_000), n_jobs)
@@ -75,6 +78,50 @@ def is_promising(task: Task, name: str, explained: Mapping[str, float]) -> bool:
     """
     is_smooth = explained.get("forest", 1) <= explained.get("Gaussian kernel", -1)
     return name != "boosting" or task.n_apart > 0 or not is_smooth
+
+
+def _on_landmarks(task: Task, tf_idf: Geometry | None) -> Plan:
+    """The kernels, the best first, and the neighbours. `tf_idf` is given if X is weighted words."""
+    X, weights = task.data.X, task.data.weights
+    near: AnyGeometry
+    plan: Plan
+    if tf_idf is not None:  # its rows have one length, so positions would add nothing to angles
+        near = replace(tf_idf, unit_rows=True)
+        plan = {"Gaussian kernel": partial(fit_kernel, task, near, with_sets=True)}
+    elif sparse.issparse(X):
+        rarity = 1 + np.log((1 + X.shape[0]) / (1 + (X != 0).sum(axis=0)))  # as in TF-IDF
+        near = Geometry(column_weights=rarity, unit_rows=True, squared=True)
+        positions = Geometry(column_weights=np.ones(X.shape[1]), unit_rows=False, squared=True)
+        plan = {
+            "direction kernel": partial(fit_kernel, task, near, with_sets=True),
+            "Gaussian kernel": partial(fit_kernel, task, positions, with_sets=False),
+        }
+    else:
+        whitened = Whitened.of(X, weights)
+        near = replace(whitened, unit_rows=True)
+        plan = {"Gaussian kernel": partial(fit_kernel, task, whitened, with_sets=True)}
+    votes: Plan = {"neighbours": partial(fit_neighbours, task, near)}
+    if task.is_table:
+        ranked = Ranked.of(X, weights)
+        plan["Laplacian kernel"] = partial(fit_kernel, task, ranked, with_sets=True)
+        votes["neighbours by rank"] = partial(fit_neighbours, task, ranked)
+    has_second_fold = np.ptp(task.folds[: task.n_validation]) > 0
+    return plan | votes if has_second_fold else plan
+
+
+def within_budget(on_landmarks: Plan, task: Task) -> Plan:
+    """Those of the members on landmarks that add enough for their cost.
+
+    A kernel's cost is cubic in the landmarks, and its gain falls as other members see more rows.
+    """
+    share, is_sparse = task.n_validation / len(task.data), sparse.issparse(task.data.X)
+    if task.n_validation <= CHEAP_LANDMARKS or (share >= MOST_ROWS and not is_sparse):
+        return on_landmarks
+    if share < (MOST_ROWS if is_sparse else SOME_ROWS):
+        return {}
+    best_kernel = next(iter(on_landmarks))
+    kept = {best_kernel, "neighbours"} if share >= MOST_ROWS else {best_kernel}
+    return {name: fit for name, fit in on_landmarks.items() if name in kept}
 
 
 def _network_steps(task: Task, *, is_tf_idf: bool) -> int | None:

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -20,7 +19,6 @@ from mtgraph.distributions.derived.averages import is_enumerable
 from mtgraph.distributions.derived.likelihood import log_probs
 from mtgraph.distributions.kind import Kind
 from mtgraph.models.auto.dependence import logit_features, main_components
-from mtgraph.models.auto.kernel import MAX_TABLE_COLUMNS
 from mtgraph.models.auto.task import Scores, Task
 from mtgraph.models.base import Model
 from mtgraph.models.directed.bayes_net import ClassifierChain
@@ -38,6 +36,7 @@ MAX_OWN_FEATURES, N_COMPONENTS = 12, 8
 MAX_CHAIN_WORK = 2**26  # rows times labels times a regression's inputs
 LINEAR_MARGIN = 0.05  # of the best member's gain in squared error, that the linear one may lack
 LUCK = 8.0  # or so many rows' squared errors, if that is more
+FEW_ROWS_EACH = 5  # for each feature
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,12 +103,21 @@ def entrants(
             loadings = np.ascontiguousarray(main_components(task, logits)[:, :N_COMPONENTS])
             yield Rival(LatentFactors(features="linear", **shared), loadings)
     is_cheap = n_rows * n_labels * (n_features + n_labels) <= MAX_CHAIN_WORK
-    is_table = n_features <= MAX_TABLE_COLUMNS or not sparse.issparse(task.data.X)
-    if "linear" in scores and is_cheap and is_table:
-        explained = {name: task.explained(member) for name, member in scores.items()}
-        best = max(explained.values())
-        if explained["linear"] >= best - max(LINEAR_MARGIN * best, LUCK / n_rows):
-            yield Rival(ClassifierChain(**shared))
+    if "linear" in scores and is_cheap and task.is_table and _looks_linear(task, scores):
+        yield Rival(ClassifierChain(**shared))
+
+
+def _looks_linear(task: Task, scores: Mapping[str, Scores]) -> bool:
+    """Whether the linear member is about as good as the best.
+
+    It is nearly a lasso, which trails ridge if rows are few and all features matter. There it need
+    only beat the forest.
+    """
+    explained = {name: task.explained(member) for name, member in scores.items()}
+    (n_rows, n_features), best = task.data.X.shape, max(explained.values())
+    if n_rows < FEW_ROWS_EACH * n_features and explained["linear"] > explained.get("forest", 1):
+        return True
+    return explained["linear"] >= best - max(LINEAR_MARGIN * best, LUCK / n_rows)
 
 
 def race(task: Task, rival: Rival, logits: Array, stack: Array) -> Winner | None:

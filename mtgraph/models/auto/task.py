@@ -14,7 +14,7 @@ from mtgraph.distributions.outcomes import as_keys
 from mtgraph.fitting.forest import one_hot
 from mtgraph.fitting.out_of_fold import combine_folds
 from mtgraph.models.states import indicators
-from mtgraph.rows import Array, Matrix, check_size, dense
+from mtgraph.rows import Array, Matrix, dense
 
 FINE_FOLDS = 2 * N_FOLDS  # for the members whose held-out scores need no refit
 MAX_LISTED_SETS = 2048
@@ -23,6 +23,7 @@ MAX_VALIDATION_LABELS = 2**24
 MIN_APART_ROWS = 5000
 
 MAX_SPARSE_DENSITY = 0.2
+MAX_TABLE_COLUMNS = 256  # so few, though sparse, are a table's dummy variables rather than words
 
 
 class Scores(NamedTuple):
@@ -70,7 +71,6 @@ class Task:
 
     @classmethod
     def of(cls, data: TrainingData, most_validation: int) -> Self:
-        check_size((data.Y.shape[0], len(data.space.marginal_columns[0])), 32)
         if data.groups is not None and not np.ptp(data.groups):  # a lone group cannot be held out
             data = replace(data, groups=None)
         data, is_apart = _dealt(data, max(most_validation, MIN_APART_ROWS))
@@ -82,6 +82,11 @@ class Task:
             n_apart or len(data), most_validation, MAX_VALIDATION_LABELS // labels.shape[1] + 1
         )
         return cls(data, labels, *_listed_sets(data), n_validation, n_apart)
+
+    @property
+    def is_table(self) -> bool:
+        """Whether X is dense or has few columns, unlike a bag of words."""
+        return not sparse.issparse(self.data.X) or self.data.X.shape[1] <= MAX_TABLE_COLUMNS
 
     @property
     def folds(self) -> Array:

@@ -21,7 +21,6 @@ from mtgraph.fitting.forest import (
     split_targets,
 )
 from mtgraph.fitting.trees import Trees
-from mtgraph.models.auto.kernel import MAX_TABLE_COLUMNS
 from mtgraph.models.auto.members import FoldMean, fit_fold_mean
 from mtgraph.models.auto.task import Scores, Task
 from mtgraph.rows import Array, Matrix, Rows, dense
@@ -112,9 +111,8 @@ def fit_boosting(task: Task, n_trees: int, n_jobs: int | None) -> tuple[FoldMean
     """
     X = Columns.of(task.data.X)
     # Most rare features say nothing, and a split on one peels off few rows.
-    is_sparse = sparse.issparse(task.data.X) and X.n_features > MAX_TABLE_COLUMNS
-    depth = 6 if is_sparse or len(task.data) >= MANY_ROWS else 4
-    n_tried = 32 * max(round((12 if is_sparse else 8) * len(X.places) ** 0.5 / 32), 4)
+    depth = 4 if task.is_table and len(task.data) < MANY_ROWS else 6
+    n_tried = 32 * max(round((8 if task.is_table else 12) * len(X.places) ** 0.5 / 32), 4)
     schedule = Schedule(
         depth=depth,
         n_tried=n_tried,

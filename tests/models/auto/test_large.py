@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import networkx as nx
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,7 +11,7 @@ from scipy import sparse
 import mtgraph as mt
 from mtgraph.data.targets import TargetSpace
 from mtgraph.data.training import TrainingData
-from mtgraph.models.auto import large, task
+from mtgraph.models.auto import large, plan, task
 from tests.models.auto.simulations import curved
 from tests.models.auto.test_words import tagged_texts
 
@@ -39,6 +40,17 @@ def test_missing_labels_keep_the_members():
     texts, Y = tagged_texts(150, 65)
     Y = np.where(np.eye(*Y.shape), np.nan, Y)
     assert "words" in mt.AutoClassifier(effort=0.01).fit(texts, Y).summary().index
+
+
+@pytest.mark.parametrize(
+    ("graph", "way_out"), [(None, "BinaryRelevance"), (nx.DiGraph([(0, 1)]), "Hierarchy")]
+)
+def test_too_many_cells_for_the_members_are_refused_with_a_way_out(graph, way_out):
+    n = 2**14 + 1
+    Y = sparse.eye_array(n, format="csr") if graph else sparse.diags_array([np.nan] + [1] * (n - 1))
+    Y = sparse.csr_array(Y + sparse.csr_array(([1], ([1], [0])), (n, n)))
+    with pytest.raises(ValueError, match=f"rows times labels for AutoClassifier.*mt.{way_out}"):
+        mt.AutoClassifier(graph).fit(np.arange(n)[:, None], Y)
 
 
 @pytest.fixture
@@ -83,4 +95,4 @@ def test_landmarks_give_way_as_the_rows_grow(n_rows, form, expected):
     X = form(np.ones((n_rows, 1)))
     data = TrainingData(X, X, TargetSpace.of_states([2]), np.ones(n_rows))
     sizes = SimpleNamespace(data=data, n_validation=min(n_rows, 10_000))
-    assert [*large.within_budget(dict.fromkeys(["best", "other", "neighbours"]), sizes)] == expected
+    assert [*plan.within_budget(dict.fromkeys(["best", "other", "neighbours"]), sizes)] == expected

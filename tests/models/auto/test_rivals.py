@@ -40,6 +40,16 @@ def test_it_is_never_clearly_worse_than_a_linear_model(truth):
     assert ours < 1.015 * min(plain)
 
 
+def test_a_linear_chain_joins_where_rows_are_few_and_all_features_matter():
+    rng = np.random.default_rng(150)
+    X = rng.normal(size=(2300, 150))
+    Y = X @ rng.normal(0, 0.3, (150, 5)) > rng.logistic(size=(2300, 5))
+    models = mt.AutoClassifier(effort=0.1), mt.BinaryRelevance()
+    fitted = [model.fit(X[:300], Y[:300]) for model in models]
+    ours, plain = (-m.predict_distribution(X[300:]).log_prob(Y[300:]).mean() for m in fitted)
+    assert ours < 1.025 * plain
+
+
 def test_a_rival_that_adds_nothing_stays_out():
     assert "rival" not in mt.AutoClassifier(effort=0.1).fit(*curved(300)[:2]).summary().index
 

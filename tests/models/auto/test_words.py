@@ -58,3 +58,13 @@ def test_weights_repeat_counts_of_words_in_any_format():
     repeated = model.fit(X.repeat(weights, 0), Y.repeat(weights, 0)).predict_proba(X)
     assert "words" in model.summary().index
     assert_allclose(weighted, repeated, atol=1e-3)
+
+
+def test_a_saved_model_of_text_holds_one_kernel_in_single_precision(tmp_path):
+    texts, Y = tagged_texts(300, 20)
+    model = mt.AutoClassifier(effort=0.01).fit(texts, Y)
+    mt.save(model, tmp_path / "model.mtg", training_rows=True)
+    loaded = mt.load(tmp_path / "model.mtg")
+    assert [m.dual.dtype for m in loaded.members_ if hasattr(m, "dual")] == [np.float32]
+    together = model.predict_distribution(texts[:9]).log_prob(Y[:9])
+    assert_allclose(loaded.predict_distribution(texts[:1]).log_prob(Y[:1]), together[:1], 1e-6)
