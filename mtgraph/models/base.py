@@ -290,6 +290,8 @@ class Model(ScikitLearnEstimator):
         self._keep_encoder(encoder)
         data = raw.encoded(features, self.seed_)
         if self._uses_inner_folds(data.space):
+            if data.groups is not None and not np.ptp(data.groups):  # it could not be held out
+                data = replace(data, groups=None)
             if encoder.kernel or encoder.curves:
                 features = encoder.unexpanded(encoder.matrix(raw.X)[raw.weights > 0])
             data = data.with_related_rows_grouped(features)

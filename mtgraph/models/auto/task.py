@@ -71,8 +71,6 @@ class Task:
 
     @classmethod
     def of(cls, data: TrainingData, most_validation: int) -> Self:
-        if data.groups is not None and not np.ptp(data.groups):  # a lone group cannot be held out
-            data = replace(data, groups=None)
         data, is_apart = _dealt(data, max(most_validation, MIN_APART_ROWS))
         order = np.random.default_rng(data.seed).permutation(len(data))
         order, n_apart = order[np.argsort(~is_apart[order], kind="stable")], int(is_apart.sum())

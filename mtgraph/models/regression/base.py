@@ -20,7 +20,7 @@ from mtgraph.fitting.linear import LinearMap
 from mtgraph.inference import FactorGraph
 from mtgraph.models.base import Model
 from mtgraph.models.parameters import estimator_dataclass
-from mtgraph.models.regression.residuals import pending_covariance
+from mtgraph.models.regression.residuals import held_out_errors, pending_covariance
 from mtgraph.rows import Array, Lazy, check_size, computed, linear_scores
 
 MAX_TARGETS = 20_000
@@ -68,7 +68,7 @@ class LinearRegressor(Model):
         require_observed(data)
         linear, held_out = self._fit_linear(data)
         self._set_coefficients(linear)
-        covariance = pending_covariance(data.Y - held_out, data)
+        covariance = pending_covariance(held_out_errors(held_out, data), data)
         # Past that, the matrix is larger than the residuals, and costs more than all the rest.
         self.covariance_ = covariance if data.Y.shape[1] > len(data) else covariance()
 

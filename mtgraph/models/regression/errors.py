@@ -21,7 +21,7 @@ from mtgraph.distributions.kinds.normal import CONSTANT_DEVIATION, Spread
 from mtgraph.fitting.forest import Forest
 from mtgraph.fitting.out_of_fold import out_of_fold
 from mtgraph.models.regression.members import fit_forest
-from mtgraph.models.regression.residuals import observed_mean, residual_covariance
+from mtgraph.models.regression.residuals import held_out_errors, observed_mean, residual_covariance
 from mtgraph.rows import Array, Matrix, beside
 
 LEAF_SIZE = 10
@@ -77,7 +77,8 @@ class _Residuals(NamedTuple):
 
 def fit_errors(data: TrainingData, means: Array, n_trees: int, n_jobs: int | None) -> Errors:
     """The errors of out-of-fold `means` (n, m), which are NaN where no fold predicts."""
-    residuals = data.Y - means
+    residuals = held_out_errors(means, data)
+    means = np.where(np.isnan(means), data.Y - residuals, means)
     forest, squares = _fit_squares(data, means, residuals, n_trees, n_jobs)
     lowest, highest = np.fmin.reduce(data.Y), np.fmax.reduce(data.Y)
     is_never_negative = (lowest >= 0) & (highest > lowest)

@@ -18,7 +18,11 @@ from mtgraph.fitting.linear import LinearMap
 from mtgraph.graphs import from_edge_columns
 from mtgraph.models.parameters import GraphParameters, estimator_dataclass
 from mtgraph.models.regression.base import LinearRegressor, require_observed
-from mtgraph.models.regression.residuals import residual_covariance, shrunk_correlation
+from mtgraph.models.regression.residuals import (
+    held_out_errors,
+    residual_covariance,
+    shrunk_correlation,
+)
 from mtgraph.models.regression.ridge import fit_ridge, ridge_solver
 from mtgraph.rows import Array
 from mtgraph.structure.learn import learn_edges
@@ -90,7 +94,7 @@ class GaussianCRF(GraphParameters, LinearRegressor):
         adjacent[tuple(edges.T)] = adjacent[tuple(edges.T[::-1])] = True
 
         linear, self.alpha_, held_out = fit_ridge(data, self.alpha, self.n_jobs)
-        residuals = data.Y - held_out
+        residuals = held_out_errors(held_out, data)
         self._set_covariance(*_split(residual_covariance(residuals, data, adjacent)), adjacent)
         if len(edges) and has_gaps:
             linear = self._refine_by_em(data, linear, residuals, adjacent)

@@ -15,7 +15,7 @@ from mtgraph.fitting.linear import LinearMap
 from mtgraph.fitting.out_of_fold import out_of_fold
 from mtgraph.models.parameters import estimator_dataclass
 from mtgraph.models.regression.base import LabelsOrNumbers, independent_labels, require_observed
-from mtgraph.models.regression.residuals import residual_covariance
+from mtgraph.models.regression.residuals import held_out_errors, residual_covariance
 from mtgraph.models.regression.ridge import fit_ridge
 from mtgraph.rows import Array, Lazy, Matrix, dense
 
@@ -64,7 +64,7 @@ class OutputCodeModel(LabelsOrNumbers):
         if data.space.is_binary:
             self.calibration_ = _calibrate(held_out, data)
         else:
-            self.covariance_ = residual_covariance(data.Y - held_out, data)
+            self.covariance_ = residual_covariance(held_out_errors(held_out, data), data)
 
     def _fit_code(self, data: TrainingData) -> tuple[LinearMap, Array, Decoder, Array]:
         Y = data.Y

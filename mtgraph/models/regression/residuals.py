@@ -48,6 +48,19 @@ def overall_error(predictions: Array, data: TrainingData) -> Array:
     return np.log(errors + 1e-12).mean(axis=-1).round(9)  # so that rounding breaks no tie
 
 
+def held_out_errors(predictions: Array, data: TrainingData) -> Array:
+    """(n, m): Y less its out-of-fold `predictions`, with NaN where either is.
+
+    A target that only one fold observes has no such errors, and would seem certain. It gets those
+    of its mean.
+    """
+    errors = data.Y - predictions
+    if np.isnan(errors[0]).any() and (unpredicted := np.isnan(errors).all(axis=0)).any():
+        Y = data.Y[:, unpredicted]
+        errors[:, unpredicted] = Y - observed_mean(Y, data.weights)
+    return errors
+
+
 def residual_covariance(residuals: Array, data: TrainingData, used: Array | bool = True) -> Array:
     """(m, m), positive semi-definite, from `residuals` (n, m) with NaN, whose mean counts as 0."""
     return pending_covariance(residuals, data, used)()

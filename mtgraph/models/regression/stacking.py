@@ -20,6 +20,7 @@ from mtgraph.models.parameters import PenaltyParameters, estimator_dataclass
 from mtgraph.models.regression.base import LabelsOrNumbers, require_observed
 from mtgraph.models.regression.residuals import (
     deviations,
+    held_out_errors,
     observed_mean,
     residual_covariance,
 )
@@ -93,7 +94,7 @@ class Stacking(PenaltyParameters, LabelsOrNumbers):
             held_out = out_of_fold(
                 lambda rest, X: self._stack(self._fit_level(rest, self.alpha_), rest).means(X), data
             )
-            self.covariance_ = residual_covariance(data.Y - held_out, data)
+            self.covariance_ = residual_covariance(held_out_errors(held_out, data), data)
 
     def _stack(self, first: Any, data: TrainingData) -> StackedLevels:
         held_out = data.splits()

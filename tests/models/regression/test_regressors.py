@@ -170,3 +170,18 @@ def test_a_handful_of_rows_is_no_worse_than_ignoring_x(model, n_rows, n_features
         blind = stats.norm(seen.mean(axis=0), seen.std(axis=0, ddof=1)).logpdf(new)
         gains.append(p.log_prob(new).mean() / 10 - blind.mean())
     assert np.mean(gains) > -0.1
+
+
+@every_model
+def test_a_target_that_one_group_observes_does_not_seem_certain(model):
+    X, Y = simulate(600, 5)
+    gappy = np.where((np.arange(160)[:, None] >= 40) & (np.arange(4) == 3), np.nan, Y[:160])
+    p = clone(model).fit(X[:160], gappy, groups=np.arange(160) // 40).predict_distribution(X[160:])
+    assert np.mean((p.quantile(0.05) < Y[160:]) & (Y[160:] < p.quantile(0.95)), axis=0).min() > 0.8
+
+
+@every_model
+def test_a_lone_group_is_no_grouping(model):
+    X, Y = simulate(60, 5)
+    fits = (clone(model).fit(X, Y, groups=groups) for groups in (None, np.zeros(60)))
+    assert_allclose(*(fit.predict_distribution(X).quantile(0.9) for fit in fits))
