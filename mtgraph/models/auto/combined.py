@@ -15,6 +15,7 @@ from mtgraph.distributions.kinds.table import Table
 from mtgraph.models.auto.calibration import Calibration, fit_calibration
 from mtgraph.models.auto.dependence import MatchedGates, ResidualChain, fit_chain, fit_gates
 from mtgraph.models.auto.ranker import SetRanker, fit_ranker
+from mtgraph.models.auto.refinement import Refinement, fit_refinement
 from mtgraph.models.auto.rivals import Rival, entrants, race
 from mtgraph.models.auto.task import Scores, Task
 from mtgraph.rows import Array, Lazy, Matrix
@@ -46,10 +47,13 @@ class Combination:
     log_loss: float
     unlisted_share: float
     rival: Rival | None = None
+    refinement: Refinement | None = None
 
     def parameters(self, X: Matrix, scores: Mapping[str, Scores]) -> Array:
         """Side by side: the scores of `dependence`, the ranker's shares, and the rival's inputs."""
-        logits = self.calibration(_label_scores(scores))
+        logits = self.calibration(label_scores := _label_scores(scores))
+        if self.refinement:
+            logits = self.refinement(logits, label_scores)
         shares = [self.ranker(logits, _set_scores(scores))] if self.ranker else []
         inputs = [self.rival.inputs(X, logits)] if self.rival else []
         return np.hstack([self.dependence.scores(logits), *shares, *inputs])
@@ -84,8 +88,10 @@ class Combination:
 
 def fit_combination(task: Task, scores: Mapping[str, Scores], n_jobs: int | None) -> Combination:
     """Learn it from the members' held-out `scores`."""
-    calibration, logits = fit_calibration(task, _label_scores(scores))
+    calibration, logits = fit_calibration(task, label_scores := _label_scores(scores))
+    refinement, logits = fit_refinement(task, logits, label_scores)
     stack, log_probs = _fit_stack(task, calibration, logits, _set_scores(scores), n_jobs)
+    stack = replace(stack, refinement=refinement)
     # The calibration and the ranker have seen these rows, as a rival will not have.
     optimism = CALIBRATION_OPTIMISM + (len(stack.ranker.coef) if stack.ranker else 0)
     log_probs -= optimism / task.data.weights[: len(logits)].sum(where=~np.isnan(log_probs))
