@@ -99,6 +99,7 @@ MODULES = {
     "RankLoss": "mtgraph.losses.ranking",
     "Ranked": "mtgraph.models.auto.geometry",
     "ReducedRank": "mtgraph.models.regression.canonical",
+    "Refinement": "mtgraph.models.auto.refinement",
     "ResidualChain": "mtgraph.models.auto.dependence",
     "Responses": "mtgraph.distributions.responses",
     "Rival": "mtgraph.models.auto.rivals",

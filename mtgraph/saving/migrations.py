@@ -141,7 +141,7 @@ FROM_FORMAT_2: list[Step] = [
     records.add_fields("AutoClassifier", label_tree_=None),
     records.add_fields("LinearMember", unsquashes=False),
     records.add_fields("NeighbourMember", sharpness=6.0, radii=0.0),
-    records.add_fields("Combination", rival=None),
+    records.add_fields("Combination", rival=None, refinement=None),
     records.add_fields(
         "AutoRegressor",
         member_names_=(
