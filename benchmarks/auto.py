@@ -49,7 +49,8 @@ print(time.{clock.__name__}() - start)
 
 
 def figures():
-    mt.AutoClassifier(effort=0.1).fit(*mt.datasets.election_survey())  # compiles the kernels
+    for data in map(load, ["emotions", "medical"]):  # compiles the kernels, dense and sparse
+        mt.AutoClassifier().fit(data.X, data.Y)
     seconds = {}
     for measure, names in (labels, LABELS), (species, SPECIES), (hierarchy, HIERARCHIES):
         for name in names:

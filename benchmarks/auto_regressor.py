@@ -20,13 +20,21 @@ from benchmarks.harness import Figure, duration, speedup, timed
 from benchmarks.regression import relative_rmse
 from benchmarks.release import RELEASE, fit_times_in_release
 
-SETS = ("andro", "atp1d", "edm", "enb", "oes97", "scpf", "sf1", "sarcos")
-MOST_ERROR = {"enb": 0.056}
+SETS = {  # each with its bound on the relative RMSE
+    "andro": 0.4658,
+    "atp1d": 0.343,
+    "edm": 0.7204,
+    "enb": 0.056,
+    "oes97": 0.385,
+    "scpf": 0.7633,
+    "sf1": 0.9784,
+    "sarcos": 0.1388,
+}
 MANY_FEATURES = 100
 
 
 def figures():
-    first = data.load(SETS[0])
+    first = data.load("andro")
     mt.AutoRegressor().fit(first.X, first.Y)  # compiles the kernels
     errors, times = [], []
     for name in SETS:
@@ -38,7 +46,7 @@ def figures():
         error, seconds = found.pop("ours")
         beside = "; ".join(f"{peer} {e:.3f} in {duration(s)}" for peer, (e, s) in found.items())
         job, detail = f"AutoRegressor, {name}: relative RMSE", f"in {duration(seconds)}; {beside}"
-        yield Figure(job, error, at_most=MOST_ERROR.get(name), detail=detail)
+        yield Figure(job, error, at_most=SETS[name], detail=detail)
     for peer in found:
         ratio = gmean([of_set["ours"] / of_set[peer] for of_set in errors])
         bound = 0.93 if peer == "extra trees" else 1

@@ -20,7 +20,12 @@ HEADLINES = [
     "proved modes of a chain, yeast",
     "imclef07a: fit and probabilities",
     "scene: fit beside BOOMER",
-    "yeast: fit beside BOOMER",
+    "AutoClassifier's fit beside 0.1.0, geometric mean",
+    *(
+        f"{peer}'s {measure} over ours, geometric mean"
+        for peer in ("LightGBM", "CatBoost")
+        for measure in ("fit", "Hamming loss", "log loss a label")
+    ),
     "scene: Hamming loss",
     "scene: subset 0/1 loss",
     "scene: F1",
@@ -29,7 +34,13 @@ HEADLINES = [
     "eisen_FUN: average precision",
     "eisen_GO: average precision",
     "imclef07a: average precision",
-    "AutoRegressor over extra trees, geometric mean",
+    "AutoRegressor over LightGBM, geometric mean",
+    "AutoRegressor over CatBoost, geometric mean",
+    "AutoRegressor's fit beside CatBoost, geometric mean",
+    "AutoRegressor's fit beside 0.1.0, geometric mean",
+    "AutoClassifier, a million rows",
+    "AutoRegressor, a million rows",
+    "BayesNet('auto'), 5,000 targets: fit",
     "the mode under rules",
     "trees: fit, on one thread",
     "citeulike: P@1",
