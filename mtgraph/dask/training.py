@@ -85,6 +85,8 @@ class DaskInput:
         drawn = replace(pieces, sample=(share, seed)).reduce(
             _one_below_the_other, lambda rows: rows
         )
+        if _is_one_group(drawn, pieces):  # it could not be held out
+            drawn, pieces = _ungrouped(drawn), pieces.map(_ungrouped)
         if self._wants_kernel:
             encoder = encoder.with_kernel(drawn.X, drawn.Y, seed)
         sample = replace(
@@ -150,6 +152,16 @@ def _as_numbers(
 
 def _in_rows(data: TrainingData, unit: float, weighting: str) -> TrainingData:
     return replace(data, weights=data.weights / unit, weighting=weighting)
+
+
+def _is_one_group(sample: TrainingData, pieces: Partitions[Any]) -> bool:
+    if sample.groups is None or (sample.groups != (first := sample.groups[0])).any():
+        return False
+    return not pieces.sum(lambda piece: np.sum(piece.groups != first))
+
+
+def _ungrouped(data: TrainingData) -> TrainingData:
+    return replace(data, groups=None)
 
 
 def _one_below_the_other(above: TrainingData, below: TrainingData) -> TrainingData:

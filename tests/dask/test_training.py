@@ -138,6 +138,14 @@ def test_a_dispersion_from_inner_folds_equals_that_in_memory(extra, sample_rows,
     assert_allclose(found, expected, rtol=1e-4)
 
 
+def test_a_lone_group_counts_as_no_grouping():
+    features, values = few_rows_a_coefficient(120)
+    model = mt.BinaryRelevance(family="gaussian", alpha=20)
+    expected = clone(model).fit(features, values[:, 0]).dispersion_
+    model.fit(halves(features), halves(values[:, 0]), groups=halves(np.full(N, "site")))
+    assert_allclose(model.dispersion_, expected, rtol=1e-4)
+
+
 def test_with_too_many_rows_to_list_each_block_has_its_own_folds(monkeypatch):
     """The fit's own residuals would give a much smaller dispersion."""
     features, values = few_rows_a_coefficient(120)
