@@ -83,6 +83,20 @@ def test_evaluate_takes_states_from_a_second_file(run):
     assert "one of the input files" in run(f"{evaluate} --targets truth.csv -o truth.csv", 1).err
 
 
+def test_a_second_file_of_targets_is_matched_by_name_in_any_case(run):
+    data = pd.read_csv("survey.csv")
+    data[["education"]].to_csv("features.csv", index=False)
+    data[["age", "income"]].to_csv("truth.csv", index=False)
+    run("fit features.csv --targets truth.csv --model ridge -o model.mtg")
+    expected = run(evaluate := "evaluate model.mtg features.csv --targets truth.csv").out
+    data[["income", "age"]].rename(columns=str.upper).to_csv("truth.csv", index=False)
+    assert run(evaluate).out == expected
+    data[["age"]].to_csv("truth.csv", index=False)
+    assert "No row has a value for 'income'" in run(evaluate).err
+    data[["republican"]].to_csv("truth.csv", index=False)
+    assert "has none of the targets" in run(evaluate, 1).err
+
+
 def test_quantiles_of_numbers(run):
     run("fit survey.csv --targets age,income --model ridge -o model.mtg")
     p = mt.load("model.mtg").predict_distribution(pd.read_csv("survey.csv"))

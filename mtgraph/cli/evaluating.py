@@ -33,8 +33,13 @@ def evaluate(loss: str | None, *, by_target: bool, **options: Any) -> None:
     Y, H = Y.rename(columns=str), H.rename(columns=str)
     if query.layout.label_column:
         Y, H = _with_the_same_labels(space, Y, H)
-    elif space.is_multilabel:  # which state is on may have been declared
-        Y, H = (_as_codes(space, table) for table in (Y, H))
+    else:
+        if unobserved := list(Y.columns[Y.isna().all()]):
+            files.note(
+                f"No row has a value for {preview(unobserved)}, which the figures leave out."
+            )
+        if space.is_multilabel:  # which state is on may have been declared
+            Y, H = (_as_codes(space, table) for table in (Y, H))
     if not space.is_discrete or (by_target and not space.is_multilabel):
         table = cellwise_report(Y, H, space.n_states == 0, by_target=by_target)
     else:

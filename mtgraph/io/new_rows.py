@@ -90,12 +90,13 @@ def conformed(data: Data, like: Layout) -> Data:
     return replace(data, X=X, Y=Y, layout=replace(like, id_column=data.layout.id_column))
 
 
-def _with_targets(data: Data, targets: Sequence[str]) -> pd.DataFrame:
+def _with_targets(data: Data, targets: Sequence[str]) -> pd.DataFrame | None:
     Y = data.Y
     if not isinstance(Y, pd.DataFrame):
         Y = pd.DataFrame(Y.toarray(), columns=data.layout.targets)
     if not data.layout.label_sources:
-        return Y.reindex(columns=targets)
+        found = {name: target for target, name in match_names(targets, list(Y.columns)).items()}
+        return Y.rename(columns=found).reindex(columns=targets) if found else None
     known = {name: match_names([name], targets).get(name) for name in without(Y.columns, targets)}
     if unseen := [name for name, target in known.items() if target is None]:
         warnings.warn(
