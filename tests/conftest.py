@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -21,6 +23,14 @@ def public_data():
     if data.FOLDER is None or not data.FOLDER.is_dir():
         pytest.skip("MTGRAPH_DATA is not set")
     return data
+
+
+@pytest.fixture
+def interruptible():
+    """Ctrl-C raises, even if the tests run in the background, where a shell has it ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -134,6 +134,7 @@ def test_the_budget_is_kept():
 
 
 @pytest.mark.skipif(os.name == "nt", reason="It sends itself a POSIX signal.")
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_stops_the_threads_between_steps(monkeypatch):
     runs = itertools.count()
     graph, unary, tables = pairwise(12, complete(12), 3, np.random.default_rng(0))

@@ -214,6 +214,7 @@ def test_the_best_few_of_a_lone_model_take_few_long_searches(monkeypatch):
     assert efforts.count(LONE) < 10 < efforts.count(BATCH)
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_does_not_wait_for_the_integer_program(monkeypatch):
     is_released, is_done = threading.Event(), threading.Event()
 
