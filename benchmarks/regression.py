@@ -10,7 +10,6 @@ import mtgraph as mt
 from benchmarks import data
 from benchmarks.harness import Figure, speedup, timed
 
-SETS = ("andro", "atp1d", "edm", "enb", "oes97", "scpf", "sf1", "sarcos")
 SHAPES = {  # rows, features, targets, and the share of sparse features' cells that are filled
     "small": (200, 10, 5, None),
     "medium": (2000, 30, 20, None),
