@@ -6,12 +6,9 @@ at a time. mtgraph's kernels are compiled beforehand, on a few rows. `AutoClassi
 last, on citeulike and on delicious, whose labels form no groups.
 """
 
-import multiprocessing
 import os
-import resource
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +20,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 import mtgraph as mt
 from benchmarks import harness
 from benchmarks.data import Split, load
-from benchmarks.harness import Figure, duration, speedup, timed
+from benchmarks.harness import Figure, duration, in_own_process, speedup, timed
 
 K = 5
 SINGLE_ROWS = 500
@@ -38,7 +35,7 @@ class Result(NamedTuple):
     one_frame: float | None
     precision: np.ndarray
     file: int
-    memory: int
+    memory: int = 0
 
 
 class Ours:
@@ -177,8 +174,8 @@ def precision(Y, top):
 
 
 def in_new_process(*arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(race, *arguments).result()
+    peak, result = in_own_process(race, *arguments)
+    return result._replace(memory=peak)
 
 
 def race(make_data, library, *options):
@@ -204,7 +201,6 @@ def race(make_data, library, *options):
             alone(entrant.top_as_frame) if library is Ours else None,
             precision(data.Y_test, top),
             sum(path.stat().st_size for path in folder.rglob("*")),
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
         )
 
 
