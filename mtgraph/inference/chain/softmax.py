@@ -221,9 +221,8 @@ class Chain:
         """
         m, size = levels.shape[1:]
         on = np.zeros((len(scores), m, size), np.int8)
-        totals = self._draw_labels(scores, evidence, levels, on, (3, m))[:, 1].take(
-            self.places, axis=1
-        )
+        sums = self._draw_labels(scores, evidence, levels, on, (3, m))
+        totals = sums[:, 1].take(self.places, axis=1)
         bits = np.packbits(on, axis=2, bitorder="little").view("<u8")
         counts = count_by_size(bits, on.sum(axis=1, dtype=np.int8 if m < 128 else np.int32))
         counts *= (totals / size / np.maximum(counts.sum(axis=1), 1))[:, None]
@@ -270,9 +269,8 @@ class Chain:
     def estimate_labels(self, scores: Array, evidence: Array, levels: Array) -> tuple[Array, Array]:
         """`estimate`, likewise."""
         means = np.zeros(scores.shape)
-        return self._weigh_draws(scores, evidence, levels, _NO_OUTCOMES, means), self._marginals(
-            means
-        )
+        log_weights = self._weigh_draws(scores, evidence, levels, _NO_OUTCOMES, means)
+        return log_weights, self._marginals(means)
 
     def _weigh_draws(
         self, scores: Array, evidence: Array, levels: Array, outcomes: Array, means: Array

@@ -98,11 +98,8 @@ class Program:
 
     def _reordering(self, source: Axes, result: Axes) -> tuple[int, int, int, int]:
         """A MOVE's size and its range of axes."""
-        before, after, first = (
-            strides_of(self._n_states, source),
-            strides_of(self._n_states, result),
-            len(self._axes),
-        )
+        before, after = strides_of(self._n_states, source), strides_of(self._n_states, result)
+        first = len(self._axes)
         tile = [v for v in after if min(before[v], after[v]) < _RUN]
         outer = [v for v in after if v not in tile]
         self._axes += [(self._n_states[v], before[v], after[v]) for v in tile + outer]
