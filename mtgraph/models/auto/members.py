@@ -44,10 +44,9 @@ def fit_linear(task: Task, n_jobs: int | None) -> tuple[LinearMember, Scores]:
         problem = glm.Problem(X[rows], task.labels[rows], weights=weights[rows])
         return glm.fit(problem, penalty, start, max_iter=MAX_STEPS, n_jobs=n_jobs)
 
-    def log_likelihood(X: Matrix, fitted: glm.Coefficients) -> float:
+    def loss(X: Matrix, fitted: glm.Coefficients) -> float:
         rows = slice(task.n_validation)
-        margins = (2 * task.labels[rows] - 1) * fitted.scores(X[rows])
-        return weights[rows] @ np.nansum(log_expit(margins), axis=1)
+        return total_log_loss(task.labels[rows], fitted.scores(X[rows]), weights[rows])
 
     whole = glm.Problem(X, task.labels, weights=weights)
     # Kernels stand in for ridge only if they see all the rows.
@@ -57,7 +56,7 @@ def fit_linear(task: Task, n_jobs: int | None) -> tuple[LinearMember, Scores]:
     # Squashing tames outliers, but bends an effect that is truly linear.
     if len(weights) >= MIN_ROWS_EACH * X.shape[1] > 0 and abs(X).max() > 1:
         straight = fit(plain := _unsquashed(X), slice(None), fitted)
-        if log_likelihood(plain, straight) > log_likelihood(X, fitted):
+        if loss(plain, straight) < loss(X, fitted):
             X, fitted, unsquashes = plain, straight, True
 
     def without(fold: int) -> LinearMember:
@@ -65,6 +64,11 @@ def fit_linear(task: Task, n_jobs: int | None) -> tuple[LinearMember, Scores]:
 
     member = LinearMember(fitted, penalty.alpha, unsquashes)
     return member, task.held_out_scores(folds, without, with_sets=False)
+
+
+def total_log_loss(labels: Array, logits: Array, weights: Array) -> float:
+    """Of independent `labels` (n, M), summed over the observed ones and the weighted rows."""
+    return -weights @ np.nansum(log_expit((2 * labels - 1) * logits), axis=1)
 
 
 def _unsquashed(X: Matrix) -> Matrix:

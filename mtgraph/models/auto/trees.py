@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
-from scipy.special import log_expit, logit
+from scipy.special import logit
 
 from mtgraph.distributions.outcomes import as_keys
 from mtgraph.fitting.boosting import BoostedTrees, Booster, Columns, Schedule
@@ -21,7 +21,7 @@ from mtgraph.fitting.forest import (
     split_targets,
 )
 from mtgraph.fitting.trees import Trees
-from mtgraph.models.auto.members import FoldMean, fit_fold_mean
+from mtgraph.models.auto.members import FoldMean, fit_fold_mean, total_log_loss
 from mtgraph.models.auto.task import Scores, Task
 from mtgraph.rows import Array, Matrix, Rows, dense
 
@@ -132,8 +132,7 @@ def fit_boosting(task: Task, n_trees: int, n_jobs: int | None) -> tuple[FoldMean
 
         def loss_after(n_more: int) -> float:
             booster.grow(n_more)
-            margins = (2 * task.labels[held] - 1) * booster.scores[held]
-            return -task.data.weights[held] @ np.nansum(log_expit(margins), axis=1)
+            return total_log_loss(task.labels[held], booster.scores[held], task.data.weights[held])
 
         loss = loss_after(n_trees - round_size)
         for _ in range(1 + n_rounds):

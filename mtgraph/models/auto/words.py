@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, log_expit, logit
+from scipy.special import expit, logit
 
 from mtgraph import glm
 from mtgraph._util.search import descend
@@ -19,7 +19,7 @@ from mtgraph.glm.dual import LANES, LogisticFit
 from mtgraph.glm.products import sparse_scores
 from mtgraph.glm.pruning import mean_square_length
 from mtgraph.kernels.functions import Geometry
-from mtgraph.models.auto.members import FoldMean, fit_fold_mean
+from mtgraph.models.auto.members import FoldMean, fit_fold_mean, total_log_loss
 from mtgraph.models.auto.task import Scores, Squashing, Task
 from mtgraph.models.hierarchy.label_tree import LabelTree
 from mtgraph.models.hierarchy.siblings import Siblings
@@ -109,7 +109,7 @@ def _choose_penalties(task: Task, points: Matrix, n_jobs: int | None) -> tuple[f
     def loss(position: Array, held: Array) -> float:
         fitted = _solve(points[~held], labels[~held], weights[~held], *penalties(position))
         logits = points[held] @ fitted.coef + fitted.intercept
-        return -weights[held] @ np.nansum(log_expit((2 * labels[held] - 1) * logits), axis=1) / unit
+        return total_log_loss(labels[held], logits, weights[held]) / unit
 
     def total(position: Array) -> float:
         return sum(map_threads(partial(loss, position), list(folds), n_jobs))
