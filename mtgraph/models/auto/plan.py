@@ -16,6 +16,7 @@ from mtgraph.models.auto.perceptron import fit_perceptrons
 from mtgraph.models.auto.task import Scores, Task
 from mtgraph.models.auto.trees import fit_boosting, fit_forest
 from mtgraph.models.auto.words import MAX_FLAT_LABELS, fit_words
+from mtgraph.models.hierarchy.words import inverse_document_frequency
 
 Plan: TypeAlias = dict[str, Callable[[], tuple[Any, Scores]]]
 
@@ -89,7 +90,7 @@ def _on_landmarks(task: Task, tf_idf: Geometry | None) -> Plan:
         near = replace(tf_idf, unit_rows=True)
         plan = {"Gaussian kernel": partial(fit_kernel, task, near, with_sets=True)}
     elif sparse.issparse(X):
-        rarity = 1 + np.log((1 + X.shape[0]) / (1 + (X != 0).sum(axis=0)))  # as in TF-IDF
+        rarity = inverse_document_frequency((X != 0).sum(axis=0), X.shape[0])
         near = Geometry(column_weights=rarity, unit_rows=True, squared=True)
         positions = Geometry(column_weights=np.ones(X.shape[1]), unit_rows=False, squared=True)
         plan = {

@@ -54,7 +54,7 @@ class BagOfWords:
             return cls(is_weighted & ((n_fractions > 0) | (n_rows == 0)))
         if n_fractions[is_word].sum() > half:  # weighted, but not normalised
             return cls(is_word, np.ones(len(is_word)))
-        return cls(is_word, np.log((1 + total) / (1 + n_rows)) + 1)
+        return cls(is_word, inverse_document_frequency(n_rows, total))
 
     def scaling(self, original: Scaling) -> Scaling:
         """What leads from the result of `weigh` to that of `standardized`."""
@@ -79,3 +79,8 @@ class BagOfWords:
         lengths = np.sqrt(np.bincount(rows, values**2, X.shape[0]))
         values /= np.maximum(lengths, 1e-300)[rows]
         return sparse.csr_array((np.where(is_word, values, X.data), X.indices, X.indptr), X.shape)
+
+
+def inverse_document_frequency(n_rows: Array, total: float) -> Array:
+    """(d,): smoothed, for words that are each in `n_rows` of the `total`."""
+    return np.log((1 + total) / (1 + n_rows)) + 1
