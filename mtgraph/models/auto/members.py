@@ -40,27 +40,29 @@ def fit_linear(task: Task, n_jobs: int | None) -> tuple[LinearMember, Scores]:
     """The member and its held-out scores."""
     X, weights, folds = task.data.X, task.data.weights, task.refit_folds
 
-    def fit(X: Matrix, rows: Rows, start: glm.Coefficients | None) -> glm.Coefficients:
-        problem = glm.Problem(X[rows], task.labels[rows], weights=weights[rows])
+    def problem_of(X: Matrix, rows: Rows = slice(None)) -> glm.Problem:
+        return glm.Problem(X[rows], task.labels[rows], weights=weights[rows])
+
+    def fit(problem: glm.Problem, start: glm.Coefficients | None) -> glm.Coefficients:
         return glm.fit(problem, penalty, start, max_iter=MAX_STEPS, n_jobs=n_jobs)
 
     def loss(X: Matrix, fitted: glm.Coefficients) -> float:
         rows = slice(task.n_validation)
         return total_log_loss(task.labels[rows], fitted.scores(X[rows]), weights[rows])
 
-    whole = glm.Problem(X, task.labels, weights=weights)
+    whole = problem_of(X)
     # Kernels stand in for ridge only if they see all the rows.
     ratios = [L1_RATIO] if task.n_validation == len(weights) else [0.0, L1_RATIO]
     penalty = glm.choose_penalty(whole, task.coarse_folds, ratios, n_jobs=n_jobs)
-    fitted, unsquashes = fit(X, slice(None), None), False
+    fitted, unsquashes = fit(whole, None), False
     # Squashing tames outliers, but bends an effect that is truly linear.
     if len(weights) >= MIN_ROWS_EACH * X.shape[1] > 0 and abs(X).max() > 1:
-        straight = fit(plain := _unsquashed(X), slice(None), fitted)
+        straight = fit(problem_of(plain := _unsquashed(X)), fitted)
         if loss(plain, straight) < loss(X, fitted):
             X, fitted, unsquashes = plain, straight, True
 
     def without(fold: int) -> LinearMember:
-        return replace(member, coefficients=fit(X, ~folds[fold], fitted))
+        return replace(member, coefficients=fit(problem_of(X, ~folds[fold]), fitted))
 
     member = LinearMember(fitted, penalty.alpha, unsquashes)
     return member, task.held_out_scores(folds, without, with_sets=False)
