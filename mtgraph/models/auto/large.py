@@ -19,7 +19,7 @@ def suits_label_trees(data: TrainingData) -> bool:
     """Whether the labels are so many that label trees alone should serve, and if they can."""
     (n_rows, n_labels), space = data.Y.shape, data.space
     is_large = any(n_labels > m and n_rows * n_labels > cells for m, cells in MAX_CELLS.items())
-    is_plain = space.is_binary and not space.hierarchy and not space.without_on
+    is_plain = space.is_multilabel and not space.hierarchy
     return is_large and is_plain and not observed_cells(data.Y)[1].nnz
 
 
