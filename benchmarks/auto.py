@@ -11,6 +11,7 @@ from pathlib import Path
 
 import networkx as nx
 import numpy as np
+from scipy.stats import gmean
 from sklearn.metrics import average_precision_score
 
 import mtgraph as mt
@@ -102,7 +103,7 @@ def beside_release(seconds):
         for name, before in zip(PAIRED, theirs, strict=True)
     ]
     yield from found
-    mean = float(np.exp(np.mean(np.log([figure.value for figure in found]))))
+    mean = gmean([figure.value for figure in found])
     yield Figure(
         "AutoClassifier's fit beside 0.1.0, geometric mean",
         mean,
