@@ -47,7 +47,7 @@ class LatentPosterior:
         """From a `fit` to the encoded rows `X`."""
         units, responses = fit.likelihood.units[:, None], fit.likelihood.responses
         mean, covariance = units * fit.targets.mean, units[..., None] ** 2 * fit.targets.covariance
-        fields, knees = tuple(fit.fields) if fit.n_factors else (), np.full(len(mean), np.inf)
+        fields, knees = tuple(fit.fields), np.full(len(mean), np.inf)
         found = cls(responses, terms, fields, mean, covariance, knees, fit.confounding)
         is_log = np.array([family.link_function is LOG for family in responses.families])
         if is_log.any():

@@ -142,7 +142,7 @@ def _within_groups(fit: Fit, spatial: Array) -> Array:
     """(n, d): the terms over the rows' covariance in an average factor, as in GLS."""
     shared = [
         (basis, np.trace(field.prior) / fit.n_factors)
-        for field, basis in zip(fit.fields if fit.n_factors else (), fit.bases, strict=False)
+        for field, basis in zip(fit.fields, fit.bases, strict=False)
         if not is_over_features(field, spatial)
     ]
     roots = np.sqrt(fit.weights)[:, None]

@@ -34,7 +34,7 @@ def residual_axes(fit: Fit, X: Array, spatial: Array) -> tuple[Array, int]:
     The clear ones come first. The others help predictions a little, but should not be interpreted.
     """
     covariance = np.eye(fit.n_factors)
-    for field in fit.fields if fit.n_factors else ():
+    for field in fit.fields:
         if not is_over_features(field, spatial):
             covariance += _spread(field, X, fit.weights)
     root, loadings = np.linalg.cholesky(covariance), fit.targets.mean[:, fit.d :]

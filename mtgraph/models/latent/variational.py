@@ -63,6 +63,7 @@ class Fit:
         The coefficients, then the loadings.
     rows : Gaussians of size k
     fields : list of Field
+        Empty while there are no factors for them to act on.
     prior : SharedPrior
     confounding : (k, d, d)
         The covariance of each factor's regression on the terms, which the coefficients absorb.
@@ -316,7 +317,7 @@ class Fit:
         of_rows, of_targets = np.linalg.solve(root.T, axes), block_diag(np.eye(d), root @ axes)
         self.rows = self.rows.transformed(of_rows)
         self.confounding = np.tensordot(of_rows.T**2, self.confounding, 1)
-        self.fields = [field.transformed(of_rows) for field in self.fields]
+        self.fields = [field.transformed(of_rows) for field in self.fields if self.n_factors]
         self.targets = self.targets.transformed(of_targets)
         self.prior = self.prior.transformed(of_targets)
 
