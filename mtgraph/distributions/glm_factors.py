@@ -1,6 +1,5 @@
 """Factors that are generalised linear models."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ from scipy import sparse
 from mtgraph.distributions.logspace import sigmoid
 from mtgraph.distributions.network import Conditional, Factors
 from mtgraph.families import Binary, Family, Gaussian
+from mtgraph.families.base import targets_by_family
 from mtgraph.glm import Coefficients
 from mtgraph.inference.chain import Chain
 from mtgraph.inference.exact import forest
@@ -111,10 +111,7 @@ class GLMFactors(Factors):
 
     @cached_property
     def _by_family(self) -> dict[Family, Array]:
-        members = defaultdict(list)
-        for target, family in enumerate(self.families):
-            members[family].append(target)
-        return {family: np.array(targets) for family, targets in members.items()}
+        return targets_by_family(self.families)
 
     @property
     def _is_logistic(self) -> bool:

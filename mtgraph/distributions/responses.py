@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mtgraph.families import Binary, Family
+from mtgraph.families.base import targets_by_family
 from mtgraph.rows import Array
 
 
@@ -45,10 +46,7 @@ class Responses:
     @cached_property
     def by_family(self) -> dict[Family, Array]:
         """The targets of each family."""
-        targets: dict[Family, list[int]] = {}
-        for target, family in enumerate(self.families):
-            targets.setdefault(family, []).append(target)
-        return {family: np.array(columns) for family, columns in targets.items()}
+        return targets_by_family(self.families)
 
     @cached_property
     def are_logistic(self) -> bool:

@@ -328,6 +328,14 @@ def fisher_scoring(
     return Derivatives(loss[..., 0], slope, rate * gain), mean
 
 
+def targets_by_family(families: Sequence[Family]) -> dict[Family, Array]:
+    """The targets of each of the `families` (m,), which come in the order of their first."""
+    targets: dict[Family, list[int]] = {}
+    for target, family in enumerate(families):
+        targets.setdefault(family, []).append(target)
+    return {family: np.array(columns) for family, columns in targets.items()}
+
+
 def likelihood_results(model: Any, params: Array, covariance: Array) -> Any:
     """What the results of a statsmodels `model` are made from, as if it had fitted `params`."""
     from statsmodels.base.model import LikelihoodModelResults

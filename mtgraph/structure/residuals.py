@@ -13,6 +13,7 @@ from mtgraph import glm
 from mtgraph.data.targets import TargetSpace
 from mtgraph.data.training import TrainingData
 from mtgraph.families import Binary, Categorical, Family, NegativeBinomial, resolve
+from mtgraph.families.base import targets_by_family
 from mtgraph.fitting.out_of_fold import combine_folds
 from mtgraph.fitting.penalty import penalty_for
 from mtgraph.rows import Array, dense
@@ -187,13 +188,10 @@ class FoldRegressions:
 
     def _by_family(self) -> list[tuple[Family, Array, Array]]:
         """Each family, its targets (t,) and their score columns (t, width)."""
-        groups = []
-        for family in dict.fromkeys(self.families):
-            targets = np.flatnonzero([other == family for other in self.families])
-            groups.append(
-                (family, targets, self.all_rows.starts[targets, None] + range(family.width))
-            )
-        return groups
+        return [
+            (family, targets, self.all_rows.starts[targets, None] + range(family.width))
+            for family, targets in targets_by_family(self.families).items()
+        ]
 
     def _average(self, values: Array) -> Array:
         totals = self.weights @ self.observed
