@@ -58,8 +58,8 @@ class LabelTreeDistribution(Distribution):
         return self._around(given.replace(seed=kind.seed, inference=kind.inference))
 
     def subject_to(self, rules: Any) -> Distribution:
-        is_non_empty = checked(self.space, rules) == (NON_EMPTY,)
-        return self.non_empty() if is_non_empty else super().subject_to(rules)
+        rules = checked(self.space, rules)  # a tuple, as an iterator can be read only once
+        return self.non_empty() if rules == (NON_EMPTY,) else super().subject_to(rules)
 
     def decode(self, loss: Any = None) -> Any:
         loss, kind, space = self._loss(loss), self.kind, self.space

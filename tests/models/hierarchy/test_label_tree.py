@@ -118,6 +118,15 @@ def test_a_row_with_many_labels_gets_a_longer_shortlist():
         assert_array_equal(H, labels[:3])
 
 
+def test_rules_from_an_iterator_are_obeyed():
+    features = np.random.default_rng(0).normal(size=(80, 3))
+    labels = np.random.default_rng(1).random((80, 4)) < 0.8
+    p = mt.LabelTree().fit(features, labels).predict_distribution(features[:5])
+    rules = [mt.rules.excludes(0, 1)]
+    assert not mt.rules.holds(rules, p.decode()).any()
+    assert mt.rules.holds(rules, p.subject_to(iter(rules)).decode()).all()
+
+
 def test_evidence_lifts_the_labels_of_its_topic(one_tree):
     p = one_tree.predict_distribution(sparse.csr_array((1, N_WORDS))).condition({3: 1})
     top = p.top_labels(4)["label"]
